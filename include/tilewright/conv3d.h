@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "tilewright/format.h"
+#include "tilewright/plan.h"
+
+namespace tilewright {
+
+/// One value each for depth, height and width. A single value stands for all three.
+struct Size3 : std::array<std::int64_t, 3> {
+  constexpr Size3(std::int64_t all = 0) : Size3(all, all, all) {}
+  constexpr Size3(std::int64_t depth, std::int64_t height, std::int64_t width) : array{depth, height, width} {}
+};
+
+/// The zeros around the input on each axis.
+struct Padding3 {
+  constexpr Padding3(std::int64_t all = 0) : before(all), after(all) {}
+  constexpr Padding3(std::int64_t depth, std::int64_t height, std::int64_t width)
+      : before(depth, height, width), after(before) {}
+  constexpr Padding3(const Size3& leading, const Size3& trailing) : before(leading), after(trailing) {}
+
+  /// The padding that keeps the extents at stride 1. An odd zero goes after, as in PyTorch.
+  static Padding3 same(const Size3& kernel, const Size3& dilation = 1);
+
+  Size3 before;
+  Size3 after;
+};
+
+enum class ConvAlgorithm : std::uint8_t {
+  automatic,  ///< chosen from the shapes and the instruction set
+  direct,     ///< a NaN or infinity reaches only the outputs whose window holds it
+};
+
+/// Cross-correlation plus bias, with the argument meanings of torch.nn.functional.conv3d. Each tensor may be of any
+/// float type. Padding channels of an NDC1HWC0 output are written as zero; those of an input are never read.
+struct Conv3dConfig {
+  TensorDesc input{};                ///< logically [N,Cin,D,H,W]
+  TensorDesc weight{};               ///< logically [Cout,Cin/groups,kD,kH,kW]
+  std::optional<TensorDesc> bias{};  ///< [Cout]
+  TensorDesc output{};               ///< logically [N,Cout,Do,Ho,Wo]
+  Size3 stride = 1;
+  Padding3 padding = 0;
+  Size3 dilation = 1;
+  std::int64_t groups = 1;
+  Format input_format = Format::NCDHW;   ///< NCDHW, NDHWC or NDC1HWC0
+  Format weight_format = Format::NCDHW;  ///< NCDHW, NDHWC or FRACTAL_Z_3D
+  Format output_format = Format::NCDHW;  ///< NCDHW, NDHWC or NDC1HWC0
+  std::optional<Dims> weight_shape{};    ///< the logical shape; needed for FRACTAL_Z_3D
+  ConvAlgorithm algorithm = ConvAlgorithm::automatic;
+  Isa isa = Isa::automatic;
+};
+
+struct Conv3dArgs {
+  ConstTensor input{};
+  Weight weight{};
+  ConstTensor bias{};
+  Tensor output{};
+};
+
+/// One block of one batch item's output.
+struct Conv3dTile {
+  std::int64_t batch = 0;
+  Range channels{};
+  Range depth{};
+  Range plane{};            ///< indices h * Wo + w
+  bool accumulate = false;  ///< add the result, bias included, to what the output holds, and round once
+};
+
+class Conv3d : public WeightedPlan {
+ public:
+  explicit Conv3d(const Conv3dConfig& config);
+
+  /// The logical shape [N,Cout,Do,Ho,Wo], which stored_shape() turns into config.output's; that field is not read.
+  static Dims output_shape(const Conv3dConfig& config);
+
+  void run(const Conv3dArgs& args, Workspace workspace, const Threads& threads = {}) const;
+  void run(const Conv3dArgs& args, const Threads& threads = {}) const;
+
+  /// Computes one block on the calling thread, with the bits that run() gives it. `args` are the whole tensors. No output
+  /// outside the block is touched, except that a block with the last channel also zeroes its padding channels.
+  /// workspace(Threads(1)) gives the sizes.
+  void run_tile(const Conv3dArgs& args, const Conv3dTile& tile, Workspace workspace) const;
+  void run_tile(const Conv3dArgs& args, const Conv3dTile& tile) const;
+};
+
+}  // namespace tilewright

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+
+namespace tilewright {
+
+inline constexpr int max_threads = 1024;
+
+/// Sets the number of threads that operators use by default, from 1 to max_threads. 0 restores OpenMP's own count.
+void set_num_threads(int count);
+int num_threads();
+
+/// Calls task(0) ... task(count - 1), on any threads and in any order, and returns when all have returned.
+/// Tasks never throw and never wait for each other.
+using ParallelFor = std::function<void(int count, const std::function<void(int)>& task)>;
+
+/// The threads that one call may use. They never change the bits of a result.
+class Threads {
+ public:
+  /// num_threads() OpenMP threads.
+  Threads() = default;
+  /// `count` OpenMP threads, or up to `count` tasks at a time on the caller's own pool.
+  explicit Threads(int count, ParallelFor parallel_for = {});
+
+  [[nodiscard]] int count() const { return count_ > 0 ? count_ : num_threads(); }
+  [[nodiscard]] const ParallelFor& parallel_for() const { return parallel_for_; }
+
+ private:
+  int count_ = 0;
+  ParallelFor parallel_for_;
+};
+
+}  // namespace tilewright
