@@ -1,0 +1,1 @@
+# The aclnn, Ascend C and cker front ends.
