@@ -1,0 +1,82 @@
+// The one description of where elements lie. Each logical axis is a nest of levels, and an element's offset is the sum
+// of its axes' offsets. Strided tensors, blocked formats, flattened batches and window partitions all take this form.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <vector>
+
+#include "core/integers.h"
+
+namespace tilewright::detail {
+
+struct Level {
+  Index extent;
+  Index stride;
+};
+
+/// Indices of an axis that are evenly spaced in memory.
+struct Run {
+  Index offset;
+  Index length;
+  Index stride;
+};
+
+class Axis {
+ public:
+  /// One index, at offset 0.
+  Axis() = default;
+  Axis(Index extent, Index stride) { nest_in({extent, stride}); }
+  /// Levels go from the outermost to the innermost, like a shape.
+  Axis(std::initializer_list<Level> levels);
+
+  /// Adds an outermost level, or a whole axis. A level that continues the one inside it merges with it.
+  void nest_in(Level outer);
+  void nest_in(const Axis& outer);
+
+  /// The product of the levels' extents, which includes any padding.
+  [[nodiscard]] Index extent() const { return extent_; }
+  [[nodiscard]] const Level& inner() const { return inner_; }
+  [[nodiscard]] bool is_plain() const { return outer_.empty(); }
+
+  /// The run from `index` to the end of the innermost level.
+  [[nodiscard]] Run run_at(Index index) const {
+    if (is_plain()) return {index * inner_.stride, inner_.extent - index, inner_.stride};
+    Quotient digit = divide(index, inner_.extent);
+    Run run{digit.rest * inner_.stride, inner_.extent - digit.rest, inner_.stride};
+    for (const Level& level : outer_) {
+      digit = divide(digit.whole, level.extent);
+      run.offset += digit.rest * level.stride;
+    }
+    return run;
+  }
+
+  [[nodiscard]] Index offset(Index index) const { return run_at(index).offset; }
+
+  /// Calls visit(position within `range`, run) for each run that makes up `range`.
+  template <class Visit>
+  void for_each_run(Range range, const Visit& visit) const {
+    for (Index index = range.begin; index < range.end;) {
+      Run run = run_at(index);
+      run.length = std::min(run.length, range.end - index);
+      visit(index - range.begin, run);
+      index += run.length;
+    }
+  }
+
+ private:
+  Level inner_{1, 1};
+  std::vector<Level> outer_;  // innermost first
+  Index extent_ = 1;
+};
+
+/// One Axis per logical axis.
+using Layout = std::vector<Axis>;
+
+/// Axis `axis` of a strided tensor.
+inline Axis axis_of(const TensorDesc& desc, int axis) { return {desc.shape[axis], desc.strides[axis]}; }
+
+/// The axes from `first` on, taken as one in row-major order.
+Axis flatten(const Layout& layout, std::size_t first);
+
+}  // namespace tilewright::detail

@@ -1,0 +1,103 @@
+#include "core/tensor_checks.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "core/check.h"
+
+namespace tilewright::detail {
+namespace {
+
+bool is_empty(const TensorDesc& desc) { return std::ranges::count(desc.shape, 0) > 0; }
+
+/// The byte span of the axes whose stride is no multiple of `period` bytes.
+Range span_within(const TensorDesc& desc, Index period) {
+  const Index size = size_of(desc.dtype);
+  Range span{0, size};
+  for (int axis = 0; axis < desc.rank(); ++axis) {
+    if (desc.shape[axis] == 1 || desc.strides[axis] * size % period == 0) continue;
+    const Index reach = (desc.shape[axis] - 1) * desc.strides[axis] * size;
+    (reach < 0 ? span.begin : span.end) += reach;
+  }
+  return span;
+}
+
+}  // namespace
+
+void check_desc(std::string_view name, const TensorDesc& desc) {
+  require_type(desc.dtype <= DType::u64, name, " has an unknown element type");
+  require(desc.strides.size() == desc.rank(), name, " needs one stride per axis, got ", desc);
+  double count = 1;
+  double span = 0;
+  for (int axis = 0; axis < desc.rank(); ++axis) {
+    require(desc.shape[axis] >= 0, name, " must not have a negative extent, got ", desc.shape);
+    const auto extent = static_cast<double>(std::max<Index>(desc.shape[axis], 1));
+    count *= extent;
+    span += (extent - 1) * std::abs(static_cast<double>(desc.strides[axis]));
+  }
+  require(std::max(count, span) <= static_cast<double>(max_elements), name,
+          " is too large: a tensor may hold or span at most 2^48 elements, got ", desc);
+}
+
+void check_shape(std::string_view name, const TensorDesc& desc, const Dims& expected) {
+  check_desc(name, desc);
+  require(desc.shape == expected, name, " must have shape ", expected, ", got ", desc.shape);
+}
+
+void check_float(std::string_view name, const TensorDesc& desc) {
+  require_type(is_float(desc.dtype), name, " must be float32, float16 or bfloat16, got ", desc.dtype);
+}
+
+void check_permutation(std::string_view name, const Dims& order, int rank) {
+  bool valid = order.size() == rank;
+  for (int axis = 0; valid && axis < rank; ++axis) valid = std::ranges::count(order, axis) == 1;
+  require(valid, name, " should be a permutation of 0 to ", rank - 1, ", got ", order);
+}
+
+void check_writable(std::string_view name, const TensorDesc& desc) {
+  if (is_empty(desc)) return;
+  // Each axis must step over all that the finer axes cover.
+  for (int axis = 0; axis < desc.rank(); ++axis) {
+    if (desc.shape[axis] == 1) continue;
+    const Index stride = std::abs(desc.strides[axis]);
+    Index covered = 0;
+    for (int other = 0; other < desc.rank(); ++other) {
+      if (other == axis || desc.shape[other] == 1 || std::abs(desc.strides[other]) > stride) continue;
+      covered += (desc.shape[other] - 1) * std::abs(desc.strides[other]);
+    }
+    require(stride > covered, name, " must not overlap itself, got ", desc);
+  }
+}
+
+bool same_view(const TensorDesc& a, const TensorDesc& b) {
+  if (a.dtype != b.dtype || a.rank() != b.rank() || a.strides.size() != b.strides.size()) return false;
+  bool same_strides = true;
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] != b.shape[axis]) return false;
+    same_strides &= a.shape[axis] == 1 || a.strides[axis] == b.strides[axis];
+  }
+  return same_strides || is_empty(a);
+}
+
+Range byte_span(const TensorDesc& desc) {
+  if (is_empty(desc)) return {};
+  return span_within(desc, std::numeric_limits<Index>::max());
+}
+
+bool interleaved(const TensorDesc& a, const TensorDesc& b, Index distance) {
+  // Modulo one of the strides, the two may fall in separate intervals.
+  for (const TensorDesc* desc : {&a, &b}) {
+    for (int axis = 0; axis < desc->rank(); ++axis) {
+      if (desc->shape[axis] == 1 || desc->strides[axis] == 0) continue;
+      const Index period = std::abs(desc->strides[axis]) * size_of(desc->dtype);
+      const Range first = span_within(a, period);
+      const Range second = span_within(b, period);
+      const Index gap = ((distance + second.begin - first.begin) % period + period) % period;
+      if (gap >= first.size() && gap + second.size() <= period) return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace tilewright::detail

@@ -1,0 +1,193 @@
+// The register-blocked product. A class Dot says what one step does:
+//
+//   Sums                  the accumulator's vector type
+//   left_type, right_type
+//   step(sums, a, b)      adds the products of the words in `a` and `b`, lane by lane
+#pragma once
+
+#include "cpu/kernels/generic/elements.h"
+
+namespace tilewright::detail {
+namespace {
+
+template <class V>
+struct FloatDot {
+  using Sums = typename V::F;
+  static constexpr DType left_type = DType::f32;
+  static constexpr DType right_type = DType::f32;
+  TILEWRIGHT_INLINE static Sums step(Sums sums, typename V::I a, typename V::I b) {
+    return V::fma(as<Sums>(a), as<Sums>(b), sums);
+  }
+};
+
+/// int8 widened to int16. The byte multiply that x86 has without VNNI saturates, so it cannot be used.
+template <class V>
+struct Int16Dot {
+  using Sums = typename V::U;
+  static constexpr DType left_type = DType::i16;
+  static constexpr DType right_type = DType::i16;
+  TILEWRIGHT_INLINE static Sums step(Sums sums, typename V::I a, typename V::I b) { return V::dot_i16(sums, a, b); }
+};
+
+template <class V, class Dot>
+class Product {
+ public:
+  static Multiplier multiplier() {
+    return {.left_type = Dot::left_type,
+            .right_type = Dot::right_type,
+            .group = group,
+            .max_columns = V::max_vectors * lanes,
+            .multiply = multiply,
+            .interleave = group > 1 ? interleave : nullptr,
+            .write_header = has_header ? write_header : nullptr,
+            .spin = spin};
+  }
+
+ private:
+  using I = typename V::I;
+  using U = typename V::U;
+  using Sums = typename Dot::Sums;
+  using Word [[gnu::may_alias]] = std::int32_t;
+  static constexpr int lanes = V::lanes;
+  static constexpr int group = word_size / size_of(Dot::right_type);
+  static constexpr bool has_header = Dot::left_type == DType::u8;
+  static constexpr Index words_per_line = cache_line / word_size;
+
+  TILEWRIGHT_INLINE static I load(const Word* from) { return V::template load<4>(from, All{}); }
+
+  /// Left rows may be the caller's own, aligned only for their element type.
+  TILEWRIGHT_INLINE static I broadcast(const std::byte* row, Index step) {
+    std::int32_t word = 0;
+    std::memcpy(&word, row + step * word_size, word_size);
+    return I{} + word;
+  }
+
+  TILEWRIGHT_INLINE static void put(Word* to, Sums sums, bool accumulate, auto which) {
+    if (accumulate) sums += as<Sums>(V::template load<4>(to, which));
+    V::template store<4>(to, as<I>(sums), which);
+  }
+
+  template <int rows, int vectors>
+  [[gnu::noinline]] static void tile(const MultiplyArgs& args, Index first_row) {
+    constexpr Index width = vectors * lanes;
+    const LeftRows& left = args.left;
+    const auto* panel = static_cast<const Word*>(args.panel);
+    const std::byte* row[rows];
+    Sums sums[rows][vectors];
+    TILEWRIGHT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      const Index start = left.row_starts != nullptr ? left.row_starts[first_row + r] : (first_row + r) * left.pitch;
+      row[r] = static_cast<const std::byte*>(left.data) + start * word_size;
+      TILEWRIGHT_UNROLL
+      for (int v = 0; v < vectors; ++v) sums[r][v] = has_header ? as<Sums>(load(panel + v * lanes)) : Sums{};
+    }
+    if (has_header) panel += width;
+    if (args.distant_sums) prefetch_sums(args, first_row, rows);
+
+    for (Index segment = 0; segment < left.segments; ++segment) {
+      Index step = left.segment_starts != nullptr ? left.segment_starts[segment] : 0;
+      const Index end = step + left.steps;
+      do {
+        I right[vectors];
+        TILEWRIGHT_UNROLL
+        for (int v = 0; v < vectors; ++v) {
+          right[v] = load(panel + v * lanes);
+          if (V::panel_prefetch > 0 && v * lanes % words_per_line == 0) {
+            __builtin_prefetch(panel + v * lanes + V::panel_prefetch);
+          }
+        }
+        TILEWRIGHT_UNROLL
+        for (int r = 0; r < rows; ++r) {
+          const I word = broadcast(row[r], step);
+          TILEWRIGHT_UNROLL
+          for (int v = 0; v < vectors; ++v) sums[r][v] = Dot::step(sums[r][v], word, right[v]);
+        }
+        panel += width;
+      } while (++step != end);
+    }
+
+    const Index pitch = args.sums_pitch;
+    const bool accumulate = args.accumulate;
+    const Index last = args.columns - (width - lanes);
+    Word* to = static_cast<Word*>(args.sums) + first_row * pitch;
+    TILEWRIGHT_UNROLL
+    for (int r = 0; r < rows; ++r) {
+      TILEWRIGHT_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        if (v + 1 < vectors || last == lanes) {
+          put(to + r * pitch + v * lanes, sums[r][v], accumulate, All{});
+        } else {
+          put(to + r * pitch + v * lanes, sums[r][v], accumulate, V::part(last));
+        }
+      }
+    }
+  }
+
+  TILEWRIGHT_INLINE static void prefetch_sums(const MultiplyArgs& args, Index first_row, Index rows) {
+    for (Index r = first_row; r < first_row + rows; ++r) {
+      const Word* sums = static_cast<const Word*>(args.sums) + r * args.sums_pitch;
+      for (Index column = 0; column < args.columns; column += words_per_line) __builtin_prefetch(sums + column, 1, 2);
+      __builtin_prefetch(sums + args.columns - 1, 1, 2);
+    }
+  }
+
+  static void multiply(const MultiplyArgs& args) {
+    with_constant<V::max_vectors>((args.columns + lanes - 1) / lanes, [&](auto vectors) {
+      constexpr int most = V::max_rows(vectors());
+      for (Index row = 0; row < args.rows;) {
+        // The last two tiles share their rows evenly, since a very low tile cannot hide the multiplier's latency.
+        const Index left = args.rows - row;
+        const Index rows = left >= 2 * most ? most : (left > most ? (left + 1) / 2 : left);
+        with_constant<most>(rows, [&](auto height) { tile<height(), decltype(vectors)::value>(args, row); });
+        row += rows;
+      }
+    });
+  }
+
+  static void interleave(const InterleaveArgs& args) {
+    constexpr int bits = 32 / group;
+    const auto* from = static_cast<const Word*>(args.lanes);
+    auto* to = static_cast<Word*>(args.panel);
+    for (Index step = 0; step < args.steps; ++step) {
+      for (Index column = 0; column < args.width; column += lanes) {
+        U word{};
+        TILEWRIGHT_UNROLL
+        for (int member = 0; member < group; ++member) {
+          const auto lane = as<U>(load(from + (step * group + member) * args.width + column));
+          word |= (lane & (~0U >> (32 - bits))) << (member * bits);
+        }
+        V::template store<4>(to + step * args.width + column, as<I>(word), All{});
+      }
+    }
+  }
+
+  static void write_header(void* panel, Index steps, Index width) {
+    auto* words = static_cast<Word*>(panel);
+    const auto raised_zeros = as<I>(U{} + 0x80808080U);
+    for (Index column = 0; column < width; column += lanes) {
+      Sums sums{};
+      for (Index step = 1; step <= steps; ++step) sums = Dot::step(sums, raised_zeros, load(words + step * width + column));
+      V::template store<4>(words + column, as<I>(-sums), All{});
+    }
+  }
+
+  static double spin(Index rounds) {
+    constexpr int chains = V::max_vectors * V::max_rows(V::max_vectors);
+    Sums sums[chains] = {};
+    I a{};
+    I b{};
+    V::hide(b);
+    for (Index round = 0; round < rounds; ++round) {
+      TILEWRIGHT_UNROLL
+      for (int chain = 0; chain < chains; ++chain) {
+        V::hide(a);
+        sums[chain] = Dot::step(sums[chain], a, b);
+        V::hide(sums[chain]);
+      }
+    }
+    return 2.0 * group * lanes * chains * static_cast<double>(rounds);
+  }
+};
+
+}  // namespace
+}  // namespace tilewright::detail

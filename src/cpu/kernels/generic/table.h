@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cpu/kernels/generic/copy.h"
+#include "cpu/kernels/generic/finish.h"
+#include "cpu/kernels/generic/multiply.h"
+#include "cpu/kernels/generic/normalize.h"
+
+namespace tilewright::detail {
+namespace {
+
+/// Every kernel, built over V.
+template <class V>
+Kernels kernels_over(Isa isa) {
+  return {.isa = isa,
+          .lanes = V::lanes,
+          .f32 = Product<V, FloatDot<V>>::multiplier(),
+          .bf16 = Product<V, FloatDot<V>>::multiplier(),
+          .i8 = Product<V, Int16Dot<V>>::multiplier(),
+          .copy = copy_kernel<V>,
+          .finish = finish_kernel<V>,
+          .normalize = normalize_kernel<V>};
+}
+
+}  // namespace
+}  // namespace tilewright::detail

@@ -1,0 +1,84 @@
+// The kernels in this directory are written once, over a class V from an instruction set's vec.h. V supplies:
+//
+//   lanes, F, I, U              the vector types (float, int32 and uint32), on which the usual operators work
+//   Part, part(n)               the first n lanes, for 0 < n <= lanes
+//   load<bytes>(p, which)       elements of 1, 2 or 4 bytes, each zero-extended to a lane; other lanes are zero
+//   store<bytes>(p, v, which)   the low bytes of each lane
+//   load_f16, store_f16         the same, converting
+//   splat, fma, min, max, sum   min(a, b) and max(a, b) give b if either is NaN
+//   dot_i16(sums, a, b)         adds the products of each lane's two pairs of int16
+//   transpose(rows)             of lanes x lanes
+//   max_vectors, max_rows(n)    the register tile of a product: n vectors wide and max_rows(n) high
+//
+// `which` is All or a Part. Everything here has internal linkage, so code built with one instruction set's flags can
+// never be linked in place of another's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "cpu/kernels/kernels.h"
+
+#define TILEWRIGHT_INLINE [[gnu::always_inline]] inline
+#define TILEWRIGHT_LAMBDA __attribute__((always_inline))
+#define TILEWRIGHT_UNROLL _Pragma("GCC unroll 64")
+
+namespace tilewright::detail {
+namespace {
+
+struct All {};
+
+template <class To, class From>
+TILEWRIGHT_INLINE To as(From value) {
+  return __builtin_bit_cast(To, value);
+}
+
+TILEWRIGHT_INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
+
+/// Calls visit(index, which) for each vector of a row of `count` elements.
+template <class V, class Visit>
+TILEWRIGHT_INLINE void for_each_vector(Index count, const Visit& visit) {
+  Index index = 0;
+  for (; index + V::lanes <= count; index += V::lanes) visit(index, All{});
+  if (index < count) visit(index, V::part(count - index));
+}
+
+/// Calls visit(std::integral_constant<int, value>), for a value from 1 to `most`.
+template <int most, class Visit>
+TILEWRIGHT_INLINE void with_constant(Index value, const Visit& visit) {
+  if constexpr (most > 1) {
+    if (value < most) return with_constant<most - 1>(value, visit);
+  }
+  visit(std::integral_constant<int, most>{});
+}
+
+/// Copies fewer than 64 bytes without a call, which would make the compiler save every vector register.
+TILEWRIGHT_INLINE void copy_few(void* to, const void* from, Index bytes) {
+  Index done = 0;
+  TILEWRIGHT_UNROLL
+  for (Index size = 32; size > 0; size /= 2) {
+    if ((bytes & size) == 0) continue;
+    std::memcpy(static_cast<std::byte*>(to) + done, static_cast<const std::byte*>(from) + done, size);
+    done += size;
+  }
+}
+
+/// Partial loads and stores for instruction sets without masks: `whole` does a full one on a staging buffer.
+template <class Load>
+TILEWRIGHT_INLINE auto staged_load(const void* from, Index bytes, const Load& whole) {
+  alignas(32) std::byte staged[32] = {};
+  copy_few(staged, from, bytes & 63);
+  return whole(staged);
+}
+
+template <class Store>
+TILEWRIGHT_INLINE void staged_store(void* to, Index bytes, const Store& whole) {
+  alignas(32) std::byte staged[64];
+  whole(staged);
+  copy_few(to, staged, bytes & 63);
+}
+
+}  // namespace
+}  // namespace tilewright::detail

@@ -1,0 +1,140 @@
+// The contract of every vector kernel, and the table that holds one instruction set's kernels.
+//
+// Kernels see pointers and strides, never layouts. They keep no state, allocate nothing and touch no byte outside the
+// elements described. An element's result never depends on its position in a call, which is what makes results the same
+// for any split into tiles.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/integers.h"
+#include "tilewright/dtype.h"
+#include "tilewright/machine.h"
+
+namespace tilewright::detail {
+
+/// Copies a rows x columns block, converting each element. Strides count elements and may take any value.
+struct CopyArgs {
+  const void* from;
+  Index from_row;
+  Index from_column;
+  void* to;
+  Index to_row;
+  Index to_column;
+  Index rows;
+  Index columns;
+};
+using CopyKernel = void (*)(const CopyArgs&);
+
+/// Multiply kernels work in 32-bit words. One *step* along the summed axis takes one word from each side: a float32, a
+/// pair of bfloat16 or int16, or four bytes.
+inline constexpr Index word_size = 4;
+
+/// The rows of a product's left side. Row r consists of `segments` stretches of `steps` words, and stretch s starts at
+/// word start(r) + segment_starts[s]. Segments let a convolution read its taps in place.
+struct LeftRows {
+  const void* data = nullptr;
+  Index pitch = 0;                    ///< start(r) = r * pitch ...
+  const Index* row_starts = nullptr;  ///< ... or row_starts[r], if given
+  Index steps = 0;
+  Index segments = 1;
+  const Index* segment_starts = nullptr;  ///< null for one segment at 0
+};
+
+/// sums = left @ panel, or sums += that. A *panel* holds one word per column for each step, with the columns padded to
+/// whole vectors. Each sum starts at zero and takes its steps in order.
+struct MultiplyArgs {
+  LeftRows left;
+  const void* panel;
+  void* sums;  ///< float32 or int32
+  Index sums_pitch;
+  Index rows;
+  Index columns;  ///< at most Multiplier::max_columns
+  bool accumulate;
+  bool distant_sums;  ///< the sums are unlikely to be in a near cache
+};
+
+/// Builds panel steps from rows that hold one 32-bit lane per element. `width` is a whole number of vectors.
+struct InterleaveArgs {
+  const void* lanes;  ///< steps * group rows of `width` lanes
+  void* panel;
+  Index steps;
+  Index width;
+};
+
+/// The kernels for products of one input type.
+struct Multiplier {
+  DType left_type;   ///< of gathered rows. u8 stands for int8 plus 128
+  DType right_type;  ///< of panels
+  int group;         ///< elements per word
+  int max_columns;
+  void (*multiply)(const MultiplyArgs&);
+  void (*interleave)(const InterleaveArgs&);  ///< null when group is 1
+  /// If not null, each panel starts with one more step, which this fills in from the `steps` that follow it. It holds
+  /// the sums' starting values, which cancel the 128 added to the left side.
+  void (*write_header)(void* panel, Index steps, Index width);
+  /// Runs the multiply instructions in registers and returns the number of operations done.
+  double (*spin)(Index rounds);
+};
+
+/// to = (sums + bias) * scale + addend, rounded once to the kernel's output type. Any of the three may be null.
+/// `to` may be `sums` itself if its elements are 32 bits wide.
+struct FinishArgs {
+  const void* sums;
+  Index sums_pitch;
+  bool integer;      ///< sums and bias are int32, not float32
+  const void* bias;  ///< per column
+  const float* scale;
+  const float* addend;
+  Index addend_pitch;
+  void* to;
+  Index to_pitch;
+  Index rows;
+  Index columns;
+};
+using FinishKernel = void (*)(const FinishArgs&);
+
+inline constexpr Index max_normalize_rows = 16;
+
+/// LayerNorm of up to max_normalize_rows rows, then quantisation to int8 values.
+struct NormalizeArgs {
+  const float* from;
+  Index from_pitch;
+  const float* gamma;
+  const float* beta;
+  const float* quant_scale;
+  const float* quant_offset;
+  float eps;
+  void* to;  ///< of the left_type of the int8 Multiplier
+  Index to_pitch;
+  bool* finite;  ///< receives, per row, whether its statistics are finite
+  Index rows;
+  Index columns;
+};
+using NormalizeKernel = void (*)(const NormalizeArgs&);
+
+struct Kernels {
+  Isa isa;
+  int lanes;  ///< 32-bit lanes per vector
+
+  Multiplier f32;   ///< also serves float16 and mixed types, which the gather widens
+  Multiplier bf16;  ///< the same as f32 where there is no bfloat16 instruction
+  Multiplier i8;
+
+  /// Equal types copy bits. Other pairs: 16-bit floats to and from f32; f32 to i8, rounded and saturated; i8 to i16, to
+  /// i32 and to u8 (plus 128); and bf16 to u32, which widens the bits.
+  CopyKernel (*copy)(DType from, DType to);
+  /// For the float types, i8 and i32.
+  FinishKernel (*finish)(DType to);
+  NormalizeKernel (*normalize)(DType to);
+};
+
+// Each is defined in its own directory, compiled with that instruction set's flags. Call one only if the CPU has it.
+Kernels portable_kernels();
+Kernels avx2_kernels();
+Kernels avx512_kernels();
+Multiplier avx512_vnni_multiplier();
+Multiplier avx512_bf16_multiplier();
+
+}  // namespace tilewright::detail
