@@ -22,6 +22,33 @@ add_library(tilewright_test_support STATIC
 target_link_libraries(tilewright_test_support PUBLIC tilewright::tilewright tilewright_reference GTest::gtest)
 target_compile_options(tilewright_test_support PRIVATE -O2)
 
+# Random problems for every operator, and the harness that runs them.
+add_library(tilewright_test_problems STATIC
+  support/differential.cc support/expected.cc support/problem.cc support/refusal.cc
+  support/problems/any.cc support/problems/conv3d.cc support/problems/matmul.cc support/problems/swin.cc
+  support/problems/trans_data.cc)
+target_link_libraries(tilewright_test_problems PUBLIC tilewright_test_support)
+target_compile_options(tilewright_test_problems PUBLIC -O1)
+
+# One program and one ctest entry. Idle OpenMP threads sleep, because the tests start more threads than there are cores.
+function(tilewright_add_test name)
+  add_executable(${name}_test ${ARGN})
+  target_link_libraries(${name}_test PRIVATE tilewright_test_problems GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
+tilewright_add_test(core
+  core/dtype_test.cc core/format_test.cc core/plan_test.cc core/scale_word_test.cc core/tensor_test.cc
+  core/threads_test.cc reference/reference_test.cc)
+tilewright_add_test(allocation core/allocation_test.cc)
+tilewright_add_test(machine core/machine_test.cc)
+tilewright_add_test(matmul ops/matmul_test.cc ops/batch_matmul_test.cc ops/transpose_batch_matmul_test.cc)
+tilewright_add_test(trans_data ops/trans_data_test.cc)
+tilewright_add_test(conv3d ops/conv3d_test.cc ops/conv3d_tile_test.cc)
+tilewright_add_test(swin ops/swin_ln_qkv_quant_test.cc)
+tilewright_add_test(hard_cases ops/hard_cases_test.cc)
+
 if(TILEWRIGHT_COMPAT)
   add_subdirectory(compat)
 endif()

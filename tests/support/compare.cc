@@ -14,7 +14,7 @@ using testing::PrintToString;
 
 bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
-/// `accept` judges, by position, the elements that should be finite.
+/// `accept` judges an element by its position.
 AssertionResult each_element(const Array& actual, const Array& expected, const std::function<bool(int64_t)>& accept) {
   if (actual.shape != expected.shape) {
     return testing::AssertionFailure() << "the shape is " << PrintToString(actual.shape) << ", expected "
@@ -22,7 +22,7 @@ AssertionResult each_element(const Array& actual, const Array& expected, const s
   }
   int64_t wrong = 0, first = 0;
   for (int64_t i = expected.size() - 1; i >= 0; --i) {
-    if (std::isfinite(expected[i]) ? accept(i) : same(actual[i], expected[i])) continue;
+    if (accept(i)) continue;
     ++wrong;
     first = i;
   }
@@ -51,11 +51,13 @@ double relative_l2(const Array& actual, const Array& expected) {
 }
 
 AssertionResult equal(const Array& actual, const Array& expected) {
-  return each_element(actual, expected, [&](int64_t i) { return actual[i] == expected[i]; });
+  return each_element(actual, expected, [&](int64_t i) { return same(actual[i], expected[i]); });
 }
 
 AssertionResult close(const Array& actual, const Array& expected, double bound) {
-  AssertionResult finite = each_element(actual, expected, [&](int64_t i) { return std::isfinite(actual[i]); });
+  AssertionResult finite = each_element(actual, expected, [&](int64_t i) {
+    return std::isfinite(expected[i]) ? std::isfinite(actual[i]) : same(actual[i], expected[i]);
+  });
   if (!finite) return finite;
   const double error = relative_l2(actual, expected);
   if (error <= bound) return testing::AssertionSuccess();
@@ -64,6 +66,7 @@ AssertionResult close(const Array& actual, const Array& expected, double bound) 
 
 AssertionResult rounds_from(const Array& actual, DType dtype, const Array& expected, const Array& slack) {
   return each_element(actual, expected, [&](int64_t i) {
+    if (!std::isfinite(expected[i])) return same(actual[i], reference::round_to(dtype, expected[i]));
     return actual[i] >= reference::round_to(dtype, expected[i] - slack[i]) &&
            actual[i] <= reference::round_to(dtype, expected[i] + slack[i]);
   });

@@ -1,0 +1,81 @@
+// This program replaces operator new, to count its calls.
+#include <atomic>
+#include <cstdlib>
+#include <new>
+
+#include "support/differential.h"
+#include "support/problems/any.h"
+#include "support/problems/conv3d.h"
+
+namespace {
+
+std::atomic<int> allocations{0};
+
+}  // namespace
+
+// The array and nothrow forms call these.
+void* operator new(std::size_t size, std::align_val_t alignment) {
+  ++allocations;
+  const auto unit = static_cast<std::size_t>(alignment);
+  void* memory = std::aligned_alloc(unit, (size / unit + 1) * unit);
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+void* operator new(std::size_t size) { return operator new (size, std::align_val_t{alignof(std::max_align_t)}); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t) noexcept { operator delete(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { operator delete(memory); }
+void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { operator delete(memory); }
+
+namespace tilewright::test {
+namespace {
+
+template <class Action>
+int allocations_in(const Action& action) {
+  const int before = allocations;
+  action();
+  return allocations - before;
+}
+
+TEST(Allocation, NoneInARunThatIsGivenAWorkspace) {
+  for_each_operator(4, [](Problem& problem) {
+    for_each_isa([&](Isa isa) {
+      std::optional<Planned> planned;
+      ASSERT_GT(allocations_in([&] { planned = problem.plan(isa); }), 0) << "allocations are not being counted";
+      for (const Threads& threads : {Threads(1), Threads(2), backwards(3)}) {
+        const WorkspaceSize size = planned->plan.workspace(threads);
+        Call call = problem.call();
+        call.threads = threads;
+        for (const std::size_t bytes : {size.least, size.most}) {
+          const GuardedBuffer workspace(bytes);
+          call.workspace = workspace.bytes();
+          EXPECT_EQ(allocations_in([&] { planned->run(call); }), 0);
+          if (planned->pack) call.packed = planned->pack(threads);
+        }
+      }
+    });
+  });
+}
+
+TEST(Allocation, NoneInASecondRunOnTheThreadsOwnWorkspace) {
+  for_each_operator(1, [](Problem& problem) {
+    const Planned planned = problem.plan();
+    const Call call = problem.call();
+    planned.run(call);
+    EXPECT_EQ(allocations_in([&] { planned.run(call); }), 0);
+  });
+}
+
+TEST(Allocation, NoneInATile) {
+  for_each_seed(20, [](Random& random) {
+    const Conv3dProblem conv = conv3d_problem(random, draw_small_conv3d(random));
+    const Conv3d plan(conv.config);
+    const Conv3dArgs args = conv3d_args(conv.problem.call());
+    const GuardedBuffer workspace(plan.workspace(Threads(1)).least);
+    const Conv3dTile tile{0, {0, conv.output_shape[1]}, {0, 1}, {0, conv.output_shape[4]}};
+    EXPECT_EQ(allocations_in([&] { plan.run_tile(args, tile, workspace.bytes()); }), 0);
+  });
+}
+
+}  // namespace
+}  // namespace tilewright::test

@@ -1,0 +1,84 @@
+#include "tilewright/threads.h"
+
+#include <thread>
+
+#include "support/differential.h"
+#include "support/problems/any.h"
+#include "support/refusal.h"
+
+namespace tilewright::test {
+namespace {
+
+TEST(Threads, DefaultCountCanBeSetAndRestored) {
+  const int own = num_threads();
+  set_num_threads(own + 2);
+  EXPECT_EQ(num_threads(), own + 2);
+  EXPECT_EQ(Threads().count(), own + 2);
+  EXPECT_EQ(Threads(1).count(), 1);
+  set_num_threads(0);
+  EXPECT_EQ(num_threads(), own);
+}
+
+TEST(Threads, RefusesCountsOutOfRange) {
+  for (const int count : {-1, max_threads + 1}) EXPECT_TRUE(refuses([&] { set_num_threads(count); }, {"count"}));
+  for (const int count : {-1, 0, max_threads + 1})
+    EXPECT_TRUE(refuses([&] { const Threads threads(count); }, {"count"}));
+}
+
+TEST(Threads, CallersPoolGetsAllTheWork) {
+  int calls = 0;
+  for_each_operator(3, [&](Problem& problem) {
+    const Planned planned = problem.plan();
+    Call call = problem.call();
+    const int calls_before = calls;
+    call.threads = Threads(3, [&](int count, const std::function<void(int)>& task) {
+      ++calls;
+      EXPECT_LE(count, 3);
+      std::vector<std::jthread> pool(count);
+      for (int index = 0; index < count; ++index) pool[index] = std::jthread(task, index);
+    });
+    planned.run(call);
+    EXPECT_TRUE(problem.outputs_are_right());
+    if (calls == calls_before) return;
+
+    // With a pool that drops its tasks, no other thread does their work.
+    problem.poison_outputs();
+    call.threads = Threads(3, [](int, const std::function<void(int)>&) {});
+    planned.run(call);
+    EXPECT_FALSE(problem.outputs_are_right());
+  });
+  EXPECT_GT(calls, 0);
+}
+
+TEST(Threads, OnePlanRunsOnManyThreadsAtOnce) {
+  for_each_operator(2, [](Problem& problem) {
+    const Planned planned = problem.plan();
+    planned.run(problem.call());
+    ASSERT_TRUE(problem.outputs_are_right());
+    const std::vector<Bits> expected = problem.output_bits();
+    std::optional<PackedWeight> packed;
+    if (planned.pack) packed = planned.pack({});
+
+    const auto repeat = [&](int index) {
+      Call call = problem.call();
+      const GuardedBuffer workspace = dirty_workspace(planned.plan.workspace().least);
+      call.threads = Threads(index == 0 ? 2 : 1);
+      if (index % 2 == 1) call.workspace = workspace.bytes();
+      if (index >= 2) call.packed = packed;
+      for (int run = 0; run < 4; ++run) {
+        std::vector<TestTensor> outputs;
+        outputs.reserve(expected.size());
+        for (Tensor& tensor : std::span(call.tensors).last(expected.size())) {
+          tensor = outputs.emplace_back(tensor.desc()).view();
+        }
+        planned.run(call);
+        for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(outputs[i].bits() == expected[i]);
+      }
+    };
+    std::vector<std::jthread> callers(4);
+    for (int index = 0; index < 4; ++index) callers[index] = std::jthread(repeat, index);
+  });
+}
+
+}  // namespace
+}  // namespace tilewright::test

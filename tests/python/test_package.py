@@ -1,0 +1,51 @@
+"""The package as a whole: its imports, stubs and manual."""
+
+import ast
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+
+import pytest
+
+import tilewright as tw
+from tilewright import _core
+
+STUB = ast.parse((files("tilewright") / "_core.pyi").read_text())
+STUB_FUNCTIONS = {node.name: node for node in STUB.body if isinstance(node, ast.FunctionDef)}
+
+
+def test_torch_is_never_imported(tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    script = "import numpy, tilewright as tw; a = numpy.ones(2, 'f4'); print(tw.matmul(a, a, out_dtype='f2'))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "2.0\n"
+
+
+def test_the_library_and_the_package_have_one_version():
+    assert tw.__version__ == version("tilewright")
+
+
+def test_every_binding_is_exported_and_has_a_stub():
+    bound = {name for name in vars(_core) if not name.startswith("_")}
+    assert bound == set(tw.__all__) - {"__version__"} == {*STUB_FUNCTIONS, "Constant"}
+    assert (files("tilewright") / "py.typed").is_file()
+
+
+def parameters(function):
+    for argument in function.args.args + function.args.kwonlyargs:
+        argument.annotation = None
+    return ast.unparse(function.args)
+
+
+@pytest.mark.parametrize("name", STUB_FUNCTIONS)
+def test_stub_has_the_parameters_of_the_binding(name):
+    signature = getattr(tw, name).__doc__.splitlines()[0]
+    assert parameters(STUB_FUNCTIONS[name]) == parameters(ast.parse(f"def {signature}: ...").body[0])
+
+
+def test_the_samples_of_the_manual_run():
+    samples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text(), re.DOTALL)
+    assert samples
+    exec("\n".join(samples), {})

@@ -1,0 +1,152 @@
+#include "support/differential.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+namespace tilewright::test {
+namespace {
+
+std::string crash_text;
+struct sigaction outer_action;
+
+/// On return the access faults again, and meets the outer handler: the default one or a sanitizer's.
+void print_crash(int signal) {
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, crash_text.data(), crash_text.size());
+  sigaction(signal, &outer_action, nullptr);
+}
+
+int setting(const char* name, int otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoi(text) : otherwise;
+}
+
+std::uint64_t hash_of_test_name() {
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  std::uint64_t hash = 0;
+  for (const char letter : std::string(test.test_suite_name()) + test.name()) hash = hash * 131 + letter;
+  return hash;
+}
+
+enum class Size { least, between, most, beyond, own };
+
+struct Variant {
+  Size size;
+  Threads threads;
+  bool packed;
+};
+
+std::string describe(const Call& call) {
+  return std::to_string(call.threads.count()) + (call.threads.parallel_for() ? " caller's" : " OpenMP") +
+         " threads, workspace " + (call.workspace ? std::to_string(call.workspace->size()) : "its own") +
+         (call.packed ? ", packed" : "");
+}
+
+std::size_t workspace_bytes(Size size, WorkspaceSize range, Random& random) {
+  if (size == Size::least) return range.least;
+  // Sizes near the least force the most blocking.
+  if (size == Size::between) return range.least + (random.next() % (range.most - range.least + 1) >> random.next() % 6);
+  return size == Size::beyond ? range.most + 4097 : range.most;
+}
+
+/// Runs once. The first run is judged and sets `bits`; later runs must repeat them.
+void run_variant(Problem& problem, const Planned& planned, const Variant& variant, Random& random,
+                 std::vector<Bits>& bits) {
+  const WorkspaceSize range = planned.plan.workspace(variant.threads);
+  ASSERT_LE(range.least, range.most);
+  ASSERT_EQ(range.least, planned.plan.workspace(Threads(1)).least);
+  const std::size_t bytes = workspace_bytes(variant.size, range, random);
+  const GuardedBuffer workspace = dirty_workspace(bytes, random.guard());
+
+  Call call = problem.call();
+  call.threads = variant.threads;
+  if (variant.size != Size::own) call.workspace = workspace.bytes();
+  if (variant.packed && planned.pack) call.packed = planned.pack(variant.threads);
+  const Trace trace(describe(call));
+  problem.poison_outputs();
+  planned.run(call);
+
+  const auto dirty = [](std::byte byte) { return byte == std::byte{0xFF}; };
+  const std::byte* used = workspace.bytes().data();
+  ASSERT_TRUE(std::all_of<const std::byte*>(workspace.pages().data(), used, dirty) &&
+              std::all_of<const std::byte*>(used + std::min(bytes, range.most),
+                                            workspace.pages().data() + workspace.pages().size(), dirty))
+      << "a byte outside the workspace, or beyond its `most`, was written";
+  if (bits.empty()) {
+    ASSERT_TRUE(problem.outputs_are_right());
+    bits = problem.output_bits();
+    return;
+  }
+  ASSERT_TRUE(problem.output_bits() == bits)
+      << "the bits differ from the first run's. " << problem.outputs_are_right().message();
+  for (const Problem::Output& output : problem.outputs()) ASSERT_TRUE(output.tensor.gaps_intact());
+}
+
+}  // namespace
+
+Trace::Trace(const std::string& text) : scoped_(__FILE__, __LINE__, text), outer_length_(crash_text.size()) {
+  if (crash_text.empty()) {
+    struct sigaction action {};
+    action.sa_handler = print_crash;
+    sigaction(SIGSEGV, &action, &outer_action);
+  }
+  crash_text += text + "\n";
+}
+
+Trace::~Trace() {
+  crash_text.resize(outer_length_);
+  if (crash_text.empty()) sigaction(SIGSEGV, &outer_action, nullptr);
+}
+
+void for_each_seed(int cases, const std::function<void(Random&)>& body) {
+  const int only = setting("TILEWRIGHT_TEST_SEED", -1);
+  const int first = std::max(only, 0), count = setting("TILEWRIGHT_TEST_CASES", only < 0 ? cases : 1);
+  for (int seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
+    const Trace trace("TILEWRIGHT_TEST_SEED=" + std::to_string(seed));
+    Random random(hash_of_test_name() + (static_cast<std::uint64_t>(seed) << 32));
+    EXPECT_NO_THROW(body(random));
+  }
+}
+
+void for_each_isa(const std::function<void(Isa)>& body) {
+  for (const Isa isa : available_isas()) {
+    const Trace trace("on " + std::string(name_of(isa)));
+    EXPECT_NO_THROW(body(isa));
+  }
+}
+
+Threads backwards(int count) {
+  return Threads(count, [](int tasks, const std::function<void(int)>& task) {
+    while (tasks-- > 0) task(tasks);
+  });
+}
+
+void check_problem(Problem problem, Random& random) {
+  const Trace trace(problem.text());
+  const std::uint64_t seed = random.next();  // so that the variants do not depend on the machine's instruction sets
+  for_each_isa([&](Isa isa) {
+    const Planned planned = problem.plan(isa);
+    ASSERT_EQ(planned.plan.isa(), isa);
+    Random draws(seed);
+    const auto threads = [&] {
+      return draws.one_in(3) ? Threads(draws.pick({1, 2, 3})) : backwards(draws.pick({2, 3, 5, 16}));
+    };
+    const bool packed = draws.one_in(2);
+    const std::vector<Variant> variants{
+        {Size::most, Threads(1), false},
+        {Size::least, threads(), packed},
+        {Size::between, threads(), !packed},
+        {draws.pick({Size::most, Size::beyond, Size::own}), threads(), draws.one_in(2)}};
+    std::vector<Bits> bits;
+    for (const Variant& variant : variants)
+      ASSERT_NO_FATAL_FAILURE(run_variant(problem, planned, variant, draws, bits));
+  });
+}
+
+void check_problems(int cases, const std::function<Problem(Random&)>& draw) {
+  for_each_seed(cases, [&](Random& random) { check_problem(draw(random), random); });
+}
+
+}  // namespace tilewright::test

@@ -1,0 +1,106 @@
+// A problem is one call of one operator: its tensors, a way to plan it, and a judge for each output. Whatever holds for
+// every operator is tested once, against this form.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "support/random.h"
+#include "support/test_tensor.h"
+#include "tilewright/plan.h"
+
+namespace tilewright::test {
+
+/// The arguments of one run.
+struct Call {
+  std::vector<Tensor> tensors{};  ///< in the order of the operator's Args
+  std::optional<Workspace> workspace{};
+  Threads threads{};
+  std::optional<PackedWeight> packed{};
+
+  const Tensor& operator[](int position) const { return tensors[position]; }
+  [[nodiscard]] Weight weight(int position) const { return packed ? Weight(*packed) : Weight(tensors[position]); }
+};
+
+struct Planned {
+  Plan plan;
+  std::function<void(const Call&)> run;
+  std::function<PackedWeight(const Threads&)> pack{};  ///< empty for an operator without a weight
+};
+
+/// An input as the plan and the reference see it. Both are empty for an optional one that is left out.
+struct Operand {
+  std::optional<TensorDesc> desc{};
+  std::optional<Array> values{};
+};
+
+using Judge = std::function<testing::AssertionResult(const TestTensor&)>;
+
+class Problem {
+ public:
+  struct Output {
+    TestTensor tensor;
+    Judge judge;
+  };
+
+  /// Draws whether all tensors are dense, as the fast paths need, or each has strides of its own.
+  Problem(Random& random, std::string operator_name);
+
+  /// Tensors are added in the order of the operator's Args. Inputs become read-only.
+  Operand add_input(const std::string& name, DType dtype, const std::optional<Array>& values);
+  TestTensor& add_blank_input(const std::string& name, DType dtype, const Shape& shape);
+  TensorDesc add_output(const std::string& name, DType dtype, const Shape& shape, Judge judge);
+  /// Adds a parameter to the text.
+  void note(const std::string& name, const Shape& values);
+  void note(const std::string& words) { text_ += " " + words; }
+
+  /// `bind` turns a Call into Op's Args, in which the weight, if there is one, is at `weight_position`.
+  template <class Op, class Config, class Bind>
+  void set_operator(const Config& config, Bind bind, int weight_position = 0) {
+    planner_ = [config, bind, weight = tensors_[weight_position]](Isa isa) {
+      Config forced = config;
+      forced.isa = isa;
+      const Op op(forced);
+      Planned planned{op, [op, bind](const Call& call) {
+                        if (call.workspace) return op.run(bind(call), *call.workspace, call.threads);
+                        op.run(bind(call), call.threads);
+                      }};
+      if constexpr (std::is_base_of_v<WeightedPlan, Op>) {
+        planned.pack = [op, weight](const Threads& threads) { return op.pack(weight, threads); };
+      }
+      return planned;
+    };
+  }
+
+  [[nodiscard]] const std::string& operator_name() const { return operator_name_; }
+  [[nodiscard]] std::string text() const { return operator_name_ + text_; }
+  [[nodiscard]] Planned plan(Isa isa = Isa::automatic) const { return planner_(isa); }
+  /// A call on this problem's own tensors. The outputs are the last.
+  [[nodiscard]] Call call() const { return {tensors_}; }
+  [[nodiscard]] std::vector<Output>& outputs() { return outputs_; }
+
+  void poison_outputs();
+  /// Whether each output satisfies its judge, with the gaps between its elements unwritten.
+  [[nodiscard]] testing::AssertionResult outputs_are_right() const;
+  [[nodiscard]] bool outputs_untouched() const;
+  [[nodiscard]] std::vector<Bits> output_bits() const;
+
+ private:
+  TestTensor make_tensor(const std::string& name, DType dtype, const Shape& shape, Use use);
+
+  Random random_;
+  bool dense_;
+  std::string operator_name_;
+  std::string text_;
+  std::vector<Tensor> tensors_;
+  std::vector<TestTensor> inputs_;
+  std::vector<Output> outputs_;
+  std::function<Planned(Isa)> planner_;
+};
+
+}  // namespace tilewright::test
