@@ -1,0 +1,16 @@
+#pragma once
+
+#include <functional>
+
+#include "acl/acl_base.h"
+
+namespace tilewright::acl {
+
+/// Queues a task behind the stream's earlier ones. If it throws, the stream's next synchronisation reports that under
+/// the name of `function`.
+void enqueue(aclrtStream stream, const char* function, std::function<void()> task);
+
+/// Waits for the work now queued on every stream, then throws the first failure among it.
+void synchronize_all_streams();
+
+}  // namespace tilewright::acl
