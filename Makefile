@@ -1,0 +1,64 @@
+# `make run` and `make test` need only a C++20 compiler and Python 3.10 or later. Everything else goes into .venv.
+PYTHON ?= python3
+BUILD ?= build
+CMAKE_FLAGS ?=
+CLANG_TIDY ?= clang-tidy-14
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+SOURCES = $(shell git ls-files '*.c' '*.cc')
+HEADERS = $(shell git ls-files '*.h')
+CONFIGURE = $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	-DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+# The package is installed as editable and without its extension. That comes from $(BUILD), so that C++ and Python
+# share one build of the library.
+INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
+
+.PHONY: run test lint format clean package configure-all
+.NOTPARALLEL:
+
+run: package
+	$(BIN)/tilewright demo
+
+test: configure-all package
+	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS)
+	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+	$(BIN)/pytest
+	tests/install/check.sh $(BUILD)
+
+lint: .venv/lint.stamp configure-all
+	@$(BIN)/clang-format --dry-run --Werror $(SOURCES) $(HEADERS)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@printf '%s\n' $(SOURCES) | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD) --quiet
+
+format: .venv/lint.stamp
+	@$(BIN)/clang-format -i $(SOURCES) $(HEADERS)
+	$(BIN)/ruff check --select I --fix
+	$(BIN)/ruff format
+
+clean:
+	rm -rf $(BUILD) .venv python/tilewright/_core.*.so
+
+# Makes `import tilewright` work in .venv.
+package: $(BUILD)/build.ninja
+	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS) --target tilewright_python
+	$(BIN)/cmake --install $(BUILD) --component python --prefix python
+
+configure-all: .venv/dev.stamp
+	$(CONFIGURE) -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
+
+$(BUILD)/build.ninja: .venv/dev.stamp
+	$(CONFIGURE)
+
+.venv/dev.stamp: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(INSTALL) '.[dev]'
+	touch $@
+
+.venv/lint.stamp: .venv/dev.stamp
+	$(INSTALL) '.[lint]'
+	touch $@

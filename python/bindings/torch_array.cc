@@ -1,0 +1,85 @@
+#include "torch_array.h"
+
+#include <array>
+
+namespace tilewright::python {
+namespace {
+
+/// Parts of the torch module. They are never released, because statics outlive the interpreter.
+struct Torch {
+  nb::handle module;
+  nb::handle tensor_type;
+  nb::handle dtype_type;
+  nb::handle strided;
+  std::array<nb::handle, dtype_count> dtypes;  ///< None where this version lacks the type
+};
+Torch torch;
+
+bool torch_is_loaded() {
+  if (torch.module.is_valid()) return true;
+  const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  if (!module.is_valid() || !nb::hasattr(module, "Tensor")) return false;
+  torch.tensor_type = nb::getattr(module, "Tensor").release();
+  torch.dtype_type = nb::getattr(module, "dtype").release();
+  torch.strided = nb::getattr(module, "strided").release();
+  for (int i = 0; i < dtype_count; ++i) {
+    torch.dtypes[i] = nb::getattr(module, std::string(name_of(static_cast<DType>(i))).c_str(), nb::none()).release();
+  }
+  torch.module = module.inc_ref();
+  return true;
+}
+
+bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
+
+Dims to_dims(const Argument& argument, const nb::object& values) {
+  argument.check_rank(nb::len(values));
+  Dims dims;
+  for (const nb::handle value : values) dims.push_back(nb::cast<std::int64_t>(value));
+  return dims;
+}
+
+nb::list to_list(const Dims& dims) {
+  nb::list list;
+  for (const std::int64_t value : dims) list.append(value);
+  return list;
+}
+
+}  // namespace
+
+bool is_torch_tensor(nb::handle value) { return torch_is_loaded() && nb::isinstance(value, torch.tensor_type); }
+
+bool is_torch_dtype(nb::handle value) { return torch_is_loaded() && nb::isinstance(value, torch.dtype_type); }
+
+DType import_torch_dtype(const Argument& argument, nb::handle dtype) {
+  for (int i = 0; i < dtype_count; ++i) {
+    if (dtype.is(torch.dtypes[i])) return static_cast<DType>(i);
+  }
+  argument.fail_dtype(to_text(dtype));
+}
+
+Tensor import_torch(const Argument& argument, Access access) {
+  const nb::handle tensor = argument.value;
+  if (!is_true(tensor.attr("is_cpu"))) argument.fail_device("device " + to_text(tensor.attr("device")));
+  if (!torch.strided.is(tensor.attr("layout")) || is_true(tensor.attr("is_nested"))) {
+    argument.fail("must be a strided tensor, not a sparse, nested or opaque one", Error::Kind::type);
+  }
+  if (is_true(tensor.attr("is_neg")())) argument.fail("is a lazily negated view; call resolve_neg() on it");
+  if (access == Access::write && is_true(tensor.attr("requires_grad"))) {
+    argument.fail("must not require gradients: the operators do not record any");
+  }
+  const TensorDesc desc(import_torch_dtype(argument, tensor.attr("dtype")), to_dims(argument, tensor.attr("shape")),
+                        to_dims(argument, tensor.attr("stride")()));
+  return {PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr()), desc};
+}
+
+nb::object new_torch(const TensorDesc& desc) {
+  return torch.module.attr("empty_strided")(to_list(desc.shape), to_list(desc.strides),
+                                            nb::arg("dtype") = torch.dtypes[static_cast<int>(desc.dtype)],
+                                            nb::arg("device") = "cpu");
+}
+
+void mark_torch_written(nb::handle tensor) {
+  torch.module.attr("autograd").attr("graph").attr("increment_version")(tensor);
+}
+
+}  // namespace tilewright::python

@@ -1,0 +1,24 @@
+// PyTorch tensors go through their Python attributes, so one build serves every version. DLPack would refuse
+// parameters, and in some versions it rewrites the strides that mark a one-channel tensor as channels last.
+// PyTorch is never imported: whoever holds a tensor has imported it already.
+#pragma once
+
+#include "array.h"
+
+namespace tilewright::python {
+
+bool is_torch_tensor(nb::handle value);
+bool is_torch_dtype(nb::handle value);
+
+// These are for use only after one of the above has returned true.
+
+Tensor import_torch(const Argument& argument, Access access);
+DType import_torch_dtype(const Argument& argument, nb::handle dtype);
+
+/// An uninitialised tensor. `desc` is dense, with its axes in any order.
+nb::object new_torch(const TensorDesc& desc);
+
+/// Tells autograd that a tensor, which it may have saved for a backward pass, has been overwritten.
+void mark_torch_written(nb::handle tensor);
+
+}  // namespace tilewright::python

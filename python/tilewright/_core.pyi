@@ -1,0 +1,114 @@
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, TypeAlias, final
+
+import numpy as np
+
+class _Array(Protocol):
+    def __dlpack__(self) -> Any: ...
+    def __dlpack_device__(self) -> tuple[Any, int]: ...
+
+_Input: TypeAlias = _Array | Constant
+# An array of the first argument's library, but not always of its dtype or rank; or `out`.
+_Result: TypeAlias = Any
+# A torch.dtype, or whatever numpy.dtype takes.
+_DType: TypeAlias = object
+_PerAxis: TypeAlias = int | Sequence[int]
+_VolumeLayout: TypeAlias = Literal["NCDHW", "NDHWC", "NDC1HWC0"]
+_Format: TypeAlias = (
+    _VolumeLayout | Literal["ND", "NCHW", "NHWC", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_3D", "FRACTAL_NZ", "NZ"]
+)
+
+__version__: str
+
+@final
+class Constant:
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def packed_nbytes(self) -> int: ...
+
+def constant(weight: _Input) -> Constant: ...
+def matmul(
+    a: _Input,
+    b: _Input,
+    *,
+    bias: _Input | None = None,
+    scale: _Input | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def batch_matmul(
+    lhs: _Input,
+    rhs: _Input,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    *,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def transpose_batch_matmul(
+    x1: _Input,
+    x2: _Input,
+    *,
+    bias: _Input | None = None,
+    scale: _Input | None = None,
+    perm_x1: Sequence[int] = (0, 1, 2),
+    perm_x2: Sequence[int] = (0, 1, 2),
+    perm_y: Sequence[int] = (1, 0, 2),
+    batch_split_factor: int = 1,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def conv3d(
+    x: _Input,
+    weight: _Input,
+    bias: _Input | None = None,
+    stride: _PerAxis = 1,
+    padding: int | Sequence[_PerAxis] | Literal["same", "valid"] = 0,
+    dilation: _PerAxis = 1,
+    groups: int = 1,
+    *,
+    layout: _VolumeLayout = "NCDHW",
+    out_layout: _VolumeLayout | None = None,
+    algorithm: Literal["auto", "direct"] = "auto",
+    weight_layout: Literal["NCDHW", "NDHWC", "FRACTAL_Z_3D"] = "NCDHW",
+    weight_shape: Sequence[int] | None = None,
+    c0: int | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def trans_data(
+    x: _Input,
+    src: _Format,
+    dst: _Format,
+    *,
+    shape: Sequence[int] | None = None,
+    c0: int | None = None,
+    groups: int = 1,
+    out: _Array | None = None,
+) -> _Result: ...
+def swin_ln_qkv_quant(
+    x: _Input,
+    gamma: _Input,
+    beta: _Input,
+    weight: _Input,
+    bias: _Input | None,
+    quant_scale: _Input,
+    quant_offset: _Input,
+    dequant_scale: _Input,
+    *,
+    heads: int,
+    size: _PerAxis,
+    window: _PerAxis,
+    shift: _PerAxis = 0,
+    eps: float = 1e-05,
+    out_dtype: _DType = None,
+    out: Sequence[_Array] | None = None,
+) -> tuple[_Result, _Result, _Result]: ...
+def set_num_threads(n: int) -> None: ...
+def get_num_threads() -> int: ...
+def available_isas() -> list[str]: ...
+def default_isa() -> str: ...
+def measure_peak(dtype: _DType) -> float: ...

@@ -1,0 +1,115 @@
+"""The operators in plain NumPy and float64, for checking results. Nothing here calls the library."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+TOLERANCES = {"float32": 2e-5, "float16": 1e-3, "bfloat16": 4e-3}
+
+
+def tolerance(dtype: np.dtype[Any]) -> float:
+    """The promised relative L2 error of a result. Integers are exact."""
+    return TOLERANCES.get(dtype.name, 0.0)
+
+
+def wide(values: Any) -> Array:
+    return np.asarray(values).astype(np.float64)
+
+
+def relative_error(result: Array, expected: Array) -> float:
+    """The relative L2 error: infinite if the shapes differ, and NaN if the result holds one."""
+    if result.shape != expected.shape:
+        return np.inf
+    return float(np.linalg.norm(wide(result) - wide(expected)) / (np.linalg.norm(wide(expected)) or 1.0))
+
+
+def quantise(values: Array) -> Array:
+    return np.asarray(np.clip(np.rint(values), -128, 127))
+
+
+def matmul(a: Array, b: Array, bias: Array | float = 0.0, scale: Array | float = 1.0) -> Array:
+    return np.asarray((wide(a) @ wide(b) + wide(bias)) * wide(scale))
+
+
+def conv3d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Sequence[int] = (1, 1, 1),
+    padding: Sequence[tuple[int, int]] = ((0, 0),) * 3,
+    dilation: Sequence[int] = (1, 1, 1),
+    groups: int = 1,
+) -> Array:
+    """Channels first, as one product per kernel position."""
+    padded = np.pad(wide(x), [(0, 0), (0, 0), *padding])
+    batch, (channels, group_inputs, *kernel) = len(x), weight.shape
+    extents = [(padded.shape[2 + i] - dilation[i] * (kernel[i] - 1) - 1) // stride[i] + 1 for i in range(3)]
+    filters = wide(weight).reshape(groups, channels // groups, group_inputs, *kernel)
+    total = np.zeros((batch, groups, channels // groups, int(np.prod(extents))))
+    for tap in np.ndindex(*kernel):
+        d, h, w = (tap[i] * dilation[i] + stride[i] * np.arange(extents[i]) for i in range(3))
+        seen = padded[:, :, d[0] : d[-1] + 1 : stride[0], h[0] : h[-1] + 1 : stride[1], w[0] : w[-1] + 1 : stride[2]]
+        total += filters[..., tap[0], tap[1], tap[2]].copy() @ seen.reshape(batch, groups, group_inputs, -1)
+    result = total.reshape(batch, channels, *extents)
+    return result if bias is None else result + wide(bias).reshape(-1, 1, 1, 1)
+
+
+def _split(x: Array, axis: int, block: int) -> Array:
+    """Pads an axis with zeros to a multiple of `block`, and splits it into (blocks, block)."""
+    widths = [(0, -extent % block if i == axis else 0) for i, extent in enumerate(x.shape)]
+    return np.pad(x, widths).reshape(*x.shape[:axis], -1, block, *x.shape[axis + 1 :])
+
+
+def store(x: Array, layout: str, c0: int = 16) -> Array:
+    """The logical, channels-first tensor `x` as a format stores it. Weights have one group."""
+    match layout:
+        case "ND" | "NCHW" | "NCDHW":
+            return x
+        case "NHWC" | "NDHWC":
+            return np.moveaxis(x, 1, -1)
+        case "NC1HWC0":
+            return _split(x, 1, c0).transpose(0, 1, 3, 4, 2)
+        case "NDC1HWC0":
+            return _split(x, 1, c0).transpose(0, 3, 1, 4, 5, 2)
+        case "FRACTAL_Z":
+            return store(x[:, :, None], "FRACTAL_Z_3D", c0)
+        case "FRACTAL_Z_3D":
+            blocks = _split(_split(x, 1, c0), 0, 16)  # [N1,16,C1,C0,D,H,W]
+            return blocks.transpose(4, 2, 5, 6, 0, 1, 3).reshape(-1, len(blocks), 16, c0)
+        case "NZ" | "FRACTAL_NZ":
+            return np.moveaxis(_split(_split(x, x.ndim - 1, c0), x.ndim - 2, 16), -2, -4)
+    raise ValueError(f"unknown format {layout}")
+
+
+def swin_levels(x: Array, gamma: Array, beta: Array, quant_scale: Array, quant_offset: Array, eps: float) -> Array:
+    """The normalised tokens in steps of int8, before rounding."""
+    centred = wide(x) - wide(x).mean(-1, keepdims=True)
+    normal = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + eps)
+    return np.asarray((normal * wide(gamma) + wide(beta)) * wide(quant_scale) + wide(quant_offset))
+
+
+def swin_ln_qkv_quant(
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    weight: Array,
+    bias: Array | None,
+    quant_scale: Array,
+    quant_offset: Array,
+    dequant_scale: Array,
+    *,
+    heads: int,
+    size: tuple[int, int],
+    window: tuple[int, int],
+    shift: tuple[int, int] = (0, 0),
+    eps: float = 1e-5,
+) -> Array:
+    """q, k and v, stacked. `weight` is [3H,H]."""
+    levels = quantise(swin_levels(x, gamma, beta, quant_scale, quant_offset, eps))
+    projected = matmul(levels, weight.T, 0.0 if bias is None else bias, dequant_scale)
+    image = np.roll(projected.reshape(len(x), *size, -1), (-shift[0], -shift[1]), (1, 2))
+    cut = image.reshape(len(x), size[0] // window[0], window[0], size[1] // window[1], window[1], 3, heads, -1)
+    return cut.transpose(5, 0, 1, 3, 6, 2, 4, 7).reshape(3, -1, heads, window[0] * window[1], cut.shape[-1])
