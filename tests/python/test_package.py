@@ -45,7 +45,8 @@ def test_stub_has_the_parameters_of_the_binding(name):
     assert parameters(STUB_FUNCTIONS[name]) == parameters(ast.parse(f"def {signature}: ...").body[0])
 
 
-def test_the_samples_of_the_manual_run():
-    samples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/python.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["docs/formats.md", "docs/python.md"])
+def test_the_samples_of_the_manual_run(page):
+    samples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text(), re.DOTALL)
     assert samples
     exec("\n".join(samples), {})
