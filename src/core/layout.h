@@ -3,7 +3,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
+#include <span>
 #include <vector>
 
 #include "core/integers.h"
@@ -22,6 +24,7 @@ struct Run {
   Index stride;
 };
 
+/// It never allocates, and has room for one level per axis of a tensor.
 class Axis {
  public:
   /// One index, at offset 0.
@@ -37,14 +40,14 @@ class Axis {
   /// The product of the levels' extents, which includes any padding.
   [[nodiscard]] Index extent() const { return extent_; }
   [[nodiscard]] const Level& inner() const { return inner_; }
-  [[nodiscard]] bool is_plain() const { return outer_.empty(); }
+  [[nodiscard]] bool is_plain() const { return outer_count_ == 0; }
 
   /// The run from `index` to the end of the innermost level.
   [[nodiscard]] Run run_at(Index index) const {
     if (is_plain()) return {index * inner_.stride, inner_.extent - index, inner_.stride};
     Quotient digit = divide(index, inner_.extent);
     Run run{digit.rest * inner_.stride, inner_.extent - digit.rest, inner_.stride};
-    for (const Level& level : outer_) {
+    for (const Level& level : outer()) {
       digit = divide(digit.whole, level.extent);
       run.offset += digit.rest * level.stride;
     }
@@ -65,8 +68,11 @@ class Axis {
   }
 
  private:
+  [[nodiscard]] std::span<const Level> outer() const { return {outer_.data(), outer_count_}; }
+
   Level inner_{1, 1};
-  std::vector<Level> outer_;  // innermost first
+  std::array<Level, max_rank> outer_{};  // innermost first
+  std::size_t outer_count_ = 0;
   Index extent_ = 1;
 };
 
@@ -75,8 +81,5 @@ using Layout = std::vector<Axis>;
 
 /// Axis `axis` of a strided tensor.
 inline Axis axis_of(const TensorDesc& desc, int axis) { return {desc.shape[axis], desc.strides[axis]}; }
-
-/// The axes from `first` on, taken as one in row-major order.
-Axis flatten(const Layout& layout, std::size_t first);
 
 }  // namespace tilewright::detail

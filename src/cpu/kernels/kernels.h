@@ -31,6 +31,9 @@ using CopyKernel = void (*)(const CopyArgs&);
 /// pair of bfloat16 or int16, or four bytes.
 inline constexpr Index word_size = 4;
 
+/// No Multiplier has more columns.
+inline constexpr Index widest_panel = 64;
+
 /// The rows of a product's left side. Row r consists of `segments` stretches of `steps` words, and stretch s starts at
 /// word start(r) + segment_starts[s]. Segments let a convolution read its taps in place.
 struct LeftRows {

@@ -1,0 +1,27 @@
+file(GLOB sources CONFIGURE_DEPENDS core/*.cc cpu/*.cc ops/*.cc)
+add_library(tilewright STATIC ${sources})
+add_library(tilewright::tilewright ALIAS tilewright)
+target_include_directories(tilewright
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE .)
+target_compile_features(tilewright PUBLIC cxx_std_20)
+target_compile_definitions(tilewright PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
+target_compile_options(tilewright PRIVATE -ffp-contract=off -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
+target_link_libraries(tilewright PRIVATE OpenMP::OpenMP_CXX)
+
+# Only these files get an instruction set's flags. They are optimised in every build type, because they rely on
+# inlining and unrolling to keep vectors in registers.
+function(tilewright_add_kernels file)
+  target_sources(tilewright PRIVATE cpu/kernels/${file})
+  set_source_files_properties(cpu/kernels/${file} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}")
+endfunction()
+
+tilewright_add_kernels(portable/kernels.cc)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  tilewright_add_kernels(avx2/kernels.cc ${avx2})
+  tilewright_add_kernels(avx512/kernels.cc ${avx512})
+  tilewright_add_kernels(avx512/vnni.cc ${avx512} -mavx512vnni)
+  tilewright_add_kernels(avx512/bf16.cc ${avx512} -mavx512bf16)
+endif()

@@ -1,0 +1,73 @@
+// The loop that every product runs: gather a strip of rows, multiply it by each panel, scatter it.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/panels.h"
+#include "cpu/scatter.h"
+
+namespace tilewright::detail {
+
+/// Some rows of a left side, times some columns of one matrix.
+struct ProductTask {
+  const Panels& panels;
+  PanelSource source;
+  Index matrix;
+  Range columns;  ///< as Panels::find() needs them
+  Index rows;
+  Index strip;  ///< rows gathered at a time
+  Sums sums;
+  bool sums_hold_all_rows;  ///< if not, they hold one strip, which is enough only for a single block
+};
+
+/// gather(rows, block) returns those rows' LeftRows for that block. scatter(rows, sums) takes their complete sums.
+/// Rows count from the task's first.
+template <class Gather, class Finish>
+void run_product(const ProductTask& task, const Gather& gather, const Finish& scatter) {
+  const Panels& panels = task.panels;
+  for (Index block = 0; block < panels.blocks(); ++block) {
+    const std::byte* first_panel = panels.find(task.source, task.matrix, block, task.columns);
+    const Index column_size = panels.column_size(panels.steps(block));
+    for (Index row = 0; row < task.rows; row += task.strip) {
+      const Range rows{row, std::min(row + task.strip, task.rows)};
+      const Sums sums = task.sums.at(task.sums_hold_all_rows ? row : 0, 0);
+      MultiplyArgs args{.left = gather(rows, block),
+                        .panel = nullptr,
+                        .sums = nullptr,
+                        .sums_pitch = sums.pitch,
+                        .rows = rows.size(),
+                        .columns = 0,
+                        .accumulate = block > 0,
+                        .distant_sums = task.sums_hold_all_rows && task.rows > task.strip};
+      for (Index column = 0; column < task.columns.size(); column += panels.width()) {
+        args.panel = first_panel + column * column_size;
+        args.sums = sums.at(0, column).data;
+        args.columns = std::min(panels.width(), task.columns.size() - column);
+        panels.multiplier().multiply(args);
+      }
+      if (block + 1 == panels.blocks()) scatter(rows, sums);
+    }
+  }
+}
+
+/// A pitch of at least `words` that keeps rows on cache lines and in different cache sets.
+constexpr Index spread_pitch(Index words) {
+  constexpr Index line = cache_line / word_size;
+  const Index pitch = round_up(words, line);
+  return pitch % (8 * line) == 0 ? pitch + line : pitch;
+}
+
+/// The most rows and columns that one task takes.
+struct TaskShape {
+  Index rows;
+  Index columns;
+};
+
+/// Shrinks `shape`, in multiples of `unit`, until `batch` products of size `whole` spread evenly over the workers.
+TaskShape share_out(TaskShape shape, TaskShape whole, TaskShape unit, Index batch, int workers);
+
+/// Packs the whole weight into the scratch's shared part if it has one. Returns all the panels, or null.
+const std::byte* packed_for_run(const Packing& packing, const Operands& operands, std::byte* weight,
+                                const Scratch& scratch, const Threads& threads);
+
+}  // namespace tilewright::detail

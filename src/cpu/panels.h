@@ -1,0 +1,102 @@
+// The right side of a product, in the order that the multiply kernels read.
+//
+// Each matrix is cut along the summed axis into *blocks*, and each block across its columns into panels. The cuts
+// follow from the problem and the instruction set alone, so they fix the order of every sum.
+#pragma once
+
+#include "cpu/gather.h"
+#include "cpu/routine.h"
+
+namespace tilewright::detail {
+
+/// Where a run finds the panels.
+struct PanelSource {
+  const std::byte* packed;  ///< all of them, or null ...
+  std::byte* weight;        ///< ... in which case they are made from this as they are needed ...
+  std::byte* buffer;        ///< ... here, in block_size() bytes
+};
+
+class Panels : public Packing {
+ public:
+  [[nodiscard]] Index size() const final { return checked_mul(matrices_, checked_mul(blocks_, block_size(columns_))); }
+  void pack(std::byte* weight, std::byte* to, const Threads& threads) const final;
+
+  [[nodiscard]] const Multiplier& multiplier() const { return multiplier_; }
+  [[nodiscard]] Index blocks() const { return blocks_; }
+  /// The most steps in a block.
+  [[nodiscard]] Index block_steps() const { return block_steps_; }
+  /// The columns in each panel but the last.
+  [[nodiscard]] Index width() const { return width_; }
+  [[nodiscard]] Index padded(Index columns) const { return (columns + lanes_ - 1) & -lanes_; }
+  /// The bytes that any one block needs for these columns.
+  [[nodiscard]] Index block_size(Index columns) const { return padded(columns) * column_size(block_steps_); }
+  /// The most columns, in whole panels, for which a block stays in the level 2 cache beside the other operands.
+  [[nodiscard]] Index cached_columns() const;
+  [[nodiscard]] Index column_size(Index steps) const {
+    return (steps + (multiplier_.write_header != nullptr ? 1 : 0)) * word_size;
+  }
+  [[nodiscard]] virtual Index steps(Index block) const = 0;
+
+  /// One block's panels for `columns`, which start at a multiple of width() and end at one or at the last column.
+  const std::byte* find(const PanelSource& source, Index matrix, Index block, Range columns) const;
+
+ protected:
+  struct Cuts {
+    Index matrices;
+    Index columns;
+    Index blocks;
+    Index block_steps;
+  };
+  Panels(const Kernels& kernels, const Multiplier& multiplier, DType source, const Cuts& cuts);
+
+  [[nodiscard]] Index element_size() const { return widen_.from_size; }
+  /// What keys have in common.
+  [[nodiscard]] std::string describe_cuts() const;
+  /// Writes the steps of one panel with pack_steps().
+  virtual void pack_panel(std::byte* weight, Index matrix, Index block, Range columns, std::byte* to) const = 0;
+  /// Packs the rows of `from` into whole steps, at least one, padded with zeros. Returns the end of what it wrote.
+  std::byte* pack_steps(const Block& from, std::byte* to) const;
+
+ private:
+  void pack_with_header(std::byte* weight, Index matrix, Index block, Range columns, std::byte* to) const;
+  bool pack_as_words(const Block& from, std::byte* to) const;
+
+  const Multiplier& multiplier_;
+  Isa isa_;
+  DType source_;
+  Index lanes_;
+  Index matrices_;
+  Index columns_;
+  Index blocks_;
+  Index block_steps_;
+  Index width_;
+  Converter widen_;  // to one element per 32-bit lane
+  CopyKernel copy_words_;
+};
+
+/// Plain matrices of `depth` rows.
+class MatrixPanels final : public Panels {
+ public:
+  struct Matrices {
+    DType dtype;
+    Axis batch;
+    Axis depth;
+    Axis columns;
+  };
+  MatrixPanels(const Kernels& kernels, const Multiplier& multiplier, const Matrices& matrices);
+
+  [[nodiscard]] std::string key() const override;
+  [[nodiscard]] Index steps(Index block) const override;
+  /// The elements of the summed axis that a block takes.
+  [[nodiscard]] Range depth_of(Index block) const {
+    return piece_of({0, matrices_.depth.extent()}, block_steps() * multiplier().group, block);
+  }
+
+ private:
+  static Cuts cut(const Multiplier& multiplier, const Matrices& matrices);
+  void pack_panel(std::byte* weight, Index matrix, Index block, Range columns, std::byte* to) const override;
+
+  Matrices matrices_;
+};
+
+}  // namespace tilewright::detail

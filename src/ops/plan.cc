@@ -1,0 +1,125 @@
+#include <cstdint>
+#include <utility>
+
+#include "core/check.h"
+#include "core/tensor_checks.h"
+#include "ops/plan_impl.h"
+
+namespace tilewright {
+namespace detail {
+namespace {
+
+Index address_of(const void* pointer) { return reinterpret_cast<std::intptr_t>(pointer); }
+
+bool meet(Range a, Range b) { return overlap(a, b).size() > 0; }
+
+}  // namespace
+
+PlanImpl::PlanImpl(std::string_view name, Isa isa, std::vector<Parameter> parameters, std::unique_ptr<Routine> routine)
+    : name_(name),
+      isa_(isa),
+      parameters_(std::move(parameters)),
+      routine_(std::move(routine)),
+      needs_(routine_->needs()) {
+  spans_.reserve(parameters_.size());
+  for (const Parameter& parameter : parameters_) {
+    spans_.push_back(parameter.desc ? byte_span(*parameter.desc) : Range{});
+    if (parameter.role == Parameter::output) has_output_ |= spans_.back().size() > 0;
+    if (parameter.role == Parameter::weight) packing_key_ = join(parameter.desc->shape, " ", routine_->packing()->key());
+  }
+}
+
+std::byte* PlanImpl::check_tensor(std::size_t position, const ConstTensor& tensor) const {
+  const Parameter& parameter = parameters_[position];
+  if (!parameter.desc) {
+    require(tensor.data() == nullptr, parameter.name, " was given, but the plan has none");
+    return nullptr;
+  }
+  const bool empty = spans_[position].size() == 0;
+  require(empty || tensor.data() != nullptr, parameter.name, " is missing: its data is null");
+  if (!same_view(tensor.desc(), *parameter.desc)) {
+    throw Error(join(parameter.name, " must be as planned, ", *parameter.desc, ", got ", tensor.desc()),
+                tensor.desc().dtype == parameter.desc->dtype ? Error::Kind::value : Error::Kind::type);
+  }
+  // Routines take null to mean left out, so an empty tensor gets an address. It is never read.
+  alignas(cache_line) static std::byte nowhere;
+  if (empty) return &nowhere;
+  const int size = size_of(parameter.desc->dtype);
+  require((address_of(tensor.data()) & (size - 1)) == 0, parameter.name, " must be aligned to ", size,
+          " bytes, got address ", tensor.data());
+  return static_cast<std::byte*>(const_cast<void*>(tensor.data()));
+}
+
+void PlanImpl::check_overlaps(const Operands& operands, Workspace workspace) const {
+  const auto bytes_of = [&](std::size_t position) {
+    return operands.data[position] == nullptr ? Range{} : shifted(spans_[position], address_of(operands.data[position]));
+  };
+  const Range scratch = shifted({0, static_cast<Index>(workspace.size())}, address_of(workspace.data()));
+  for (std::size_t first = 0; first < parameters_.size(); ++first) {
+    const Parameter& written = parameters_[first];
+    require(needs_.most_per_worker == 0 || !meet(bytes_of(first), scratch), "the workspace must not overlap ",
+            written.name);
+    if (written.role != Parameter::output) continue;
+    for (std::size_t second = 0; second < parameters_.size(); ++second) {
+      if (second == first || !meet(bytes_of(first), bytes_of(second))) continue;
+      const Parameter& other = parameters_[second];
+      require(interleaved(*written.desc, *other.desc, operands.data[second] - operands.data[first]), written.name,
+              " must not overlap ", other.name);
+    }
+  }
+}
+
+Operands PlanImpl::check(Arguments arguments, Workspace workspace) const {
+  Operands operands;
+  std::size_t position = 0;
+  for (const Argument& argument : arguments) {
+    if (argument.packed == nullptr) {
+      operands.data[position] = check_tensor(position, argument.tensor);
+    } else {
+      const PackedData* packed = argument.packed->data_.get();
+      require(packed != nullptr, "the packed ", parameters_[position].name, " has been moved from");
+      require(packed->key == packing_key_, parameters_[position].name, " was packed for another plan: this one needs '",
+              packing_key_, "', got '", packed->key, "'");
+      operands.packed = packed->bytes.get();
+    }
+    ++position;
+  }
+  check_overlaps(operands, workspace);
+  return operands;
+}
+
+void PlanImpl::run(Arguments arguments, Workspace workspace, const Threads& threads) const {
+  named(name_, [&] {
+    const Operands operands = check(arguments, workspace);
+    if (has_output_) routine_->run(operands, workspace, threads);
+  });
+}
+
+PackedWeight PlanImpl::pack(const ConstTensor& weight, const Threads& threads) const {
+  return named(name_, [&] {
+    const auto parameter = std::ranges::find(parameters_, Parameter::weight, &Parameter::role);
+    std::byte* data = check_tensor(static_cast<std::size_t>(parameter - parameters_.begin()), weight);
+    const Packing& packing = *routine_->packing();
+    const auto size = static_cast<std::size_t>(packing.size());
+    auto packed = std::make_shared<PackedData>(PackedData{packing_key_, allocate(size), size});
+    packing.pack(data, packed->bytes.get(), threads);
+    return PackedWeight(std::move(packed));
+  });
+}
+
+}  // namespace detail
+
+const std::string& PackedWeight::key() const { return data_->key; }
+std::size_t PackedWeight::size_bytes() const { return data_->size; }
+
+WorkspaceSize Plan::workspace(const Threads& threads) const { return impl().workspace(threads); }
+Isa Plan::isa() const { return impl().isa(); }
+std::string_view Plan::algorithm() const { return impl().routine().name(); }
+
+PackedWeight WeightedPlan::pack(const ConstTensor& weight, const Threads& threads) const {
+  return impl().pack(weight, threads);
+}
+
+const std::string& WeightedPlan::packing_key() const { return impl().packing_key(); }
+
+}  // namespace tilewright

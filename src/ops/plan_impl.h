@@ -1,0 +1,75 @@
+// What every plan holds, and the checks that every run makes.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cpu/routine.h"
+
+namespace tilewright::detail {
+
+struct PackedData {
+  std::string key;
+  AlignedBytes bytes;
+  std::size_t size = 0;
+};
+
+/// A tensor that a plan expects.
+struct Parameter {
+  enum Role { input, weight, output };
+
+  std::string_view name;
+  std::optional<TensorDesc> desc;  ///< none if it must be left out
+  Role role = input;
+};
+
+/// A tensor that a run was given.
+struct Argument {
+  Argument(const ConstTensor& given) : tensor(given) {}
+  Argument(const Weight& given) : tensor(given.tensor()), packed(given.packed()) {}
+
+  const ConstTensor& tensor;
+  const PackedWeight* packed = nullptr;
+};
+using Arguments = std::initializer_list<Argument>;
+
+class PlanImpl {
+ public:
+  /// Parameters are in the order of the routine's operands.
+  PlanImpl(std::string_view name, Isa isa, std::vector<Parameter> parameters, std::unique_ptr<Routine> routine);
+
+  [[nodiscard]] Isa isa() const { return isa_; }
+  [[nodiscard]] const Routine& routine() const { return *routine_; }
+  [[nodiscard]] const std::string& packing_key() const { return packing_key_; }
+  [[nodiscard]] WorkspaceSize workspace(const Threads& threads) const { return needs_.total(threads.count()); }
+
+  /// Throws unless the arguments are those planned for, and nothing that is written overlaps anything else.
+  [[nodiscard]] Operands check(Arguments arguments, Workspace workspace) const;
+  void run(Arguments arguments, Workspace workspace, const Threads& threads) const;
+  [[nodiscard]] PackedWeight pack(const ConstTensor& weight, const Threads& threads) const;
+
+ private:
+  std::byte* check_tensor(std::size_t position, const ConstTensor& tensor) const;
+  void check_overlaps(const Operands& operands, Workspace workspace) const;
+
+  std::string_view name_;
+  Isa isa_;
+  std::vector<Parameter> parameters_;
+  std::vector<Range> spans_;
+  std::unique_ptr<Routine> routine_;
+  ScratchNeeds needs_;
+  std::string packing_key_;
+  bool has_output_ = false;
+};
+
+/// Runs `plan` in the calling thread's spare workspace.
+template <class Operator, class Args>
+void run_in_own_workspace(const Operator& plan, const Args& args, const Threads& threads) {
+  const BorrowedWorkspace workspace(plan.workspace(threads).most);
+  plan.run(args, workspace.get(), threads);
+}
+
+}  // namespace tilewright::detail
