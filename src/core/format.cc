@@ -82,7 +82,8 @@ struct Storage {
     if (folds && groups > 1 && logical.size() >= 2) {
       require(logical[0] % groups == 0, "groups must divide the output channels, got ", groups, " and ", logical[0]);
       const Index outputs = logical[0] / groups;
-      groups_per_set = std::min(groups, std::lcm(c0 / std::gcd(logical[1], c0), row_block / std::gcd(outputs, row_block)));
+      groups_per_set =
+          std::min(groups, std::lcm(c0 / std::gcd(logical[1], c0), row_block / std::gcd(outputs, row_block)));
       sets = ceil_div(groups, groups_per_set);
       set[0] = groups_per_set * outputs;
       set[1] = checked_mul(groups_per_set, logical[1]);

@@ -17,8 +17,8 @@ constexpr std::uint64_t marker = std::uint64_t{1} << 46;
 }  // namespace
 
 std::uint64_t make_scale_word(float scale, float offset, ScaleRounding rounding) {
-  detail::require(std::isfinite(scale) && std::isfinite(offset), "make_scale_word: scale and offset must be finite, got ",
-                  scale, " and ", offset);
+  detail::require(std::isfinite(scale) && std::isfinite(offset),
+                  "make_scale_word: scale and offset must be finite, got ", scale, " and ", offset);
   auto bits = std::bit_cast<std::uint32_t>(scale);
   if (rounding == ScaleRounding::nearest_even) {
     const std::uint32_t rounded = (bits + 0xFFF + (bits >> 13 & 1)) & scale_mask;

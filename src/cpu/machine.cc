@@ -21,7 +21,8 @@ double measure_peak(DType dtype, const Threads& threads, Isa isa) {
   for (const auto stop = Clock::now() + std::chrono::milliseconds(100); best == 0 || Clock::now() < stop;) {
     std::atomic<double> per_worker = 0;
     const auto start = Clock::now();
-    detail::for_each_task(threads, workers, workers, [&](detail::Index, int) { per_worker = multiplier.spin(1 << 19); });
+    detail::for_each_task(threads, workers, workers,
+                          [&](detail::Index, int) { per_worker = multiplier.spin(1 << 19); });
     best = std::max(best, workers * per_worker / std::chrono::duration<double>(Clock::now() - start).count());
   }
   return best;

@@ -159,7 +159,9 @@ class BlockedMatmul final : public Routine {
           return gather({left, a.rows, a.columns, shifted(some, rows.begin), panels_.depth_of(block)},
                         panels_.steps(block), scratch + map.left);
         },
-        [&](Range some, Sums done) { scatter_(done, epilogue, output.part(some, {0, columns.size()})); });
+        [&](Range some, Sums done) {
+          scatter_(done, epilogue, output.part(some, {0, columns.size()}));
+        });
   }
 
   MatmulProblem problem_;

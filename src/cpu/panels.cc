@@ -126,7 +126,9 @@ Panels::Cuts MatrixPanels::cut(const Multiplier& multiplier, const Matrices& mat
 MatrixPanels::MatrixPanels(const Kernels& kernels, const Multiplier& multiplier, const Matrices& matrices)
     : Panels(kernels, multiplier, matrices.dtype, cut(multiplier, matrices)), matrices_(matrices) {}
 
-std::string MatrixPanels::key() const { return join("matrix of depth ", matrices_.depth.extent(), ", ", describe_cuts()); }
+std::string MatrixPanels::key() const {
+  return join("matrix of depth ", matrices_.depth.extent(), ", ", describe_cuts());
+}
 
 Index MatrixPanels::steps(Index block) const { return steps_for(depth_of(block).size(), multiplier()); }
 

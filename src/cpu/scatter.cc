@@ -18,7 +18,8 @@ Scatter::Scatter(const Kernels& kernels, DType sums, DType output)
       widen_(kernels, output, is_float(output) ? DType::f32 : output) {}
 
 FinishArgs Scatter::in_place(Sums sums, const Epilogue& epilogue, Index rows, Index columns) const {
-  return {sums.data, sums.pitch, integer_, epilogue.bias, epilogue.scale, nullptr, 0, sums.data, sums.pitch, rows, columns};
+  return {sums.data, sums.pitch, integer_,   epilogue.bias, epilogue.scale, nullptr,
+          0,         sums.data,  sums.pitch, rows,          columns};
 }
 
 void Scatter::operator()(Sums sums, const Epilogue& epilogue, const Block& output) const {

@@ -32,7 +32,8 @@ ProductViews views_of(const BatchMatmulConfig& config) {
 }
 
 Dims shape_of(const BatchMatmulConfig& config, const ProductViews& views) {
-  return product_shape(config.adj_x ? "transposed lhs" : "lhs", views.a, config.adj_y ? "transposed rhs" : "rhs", views.b);
+  return product_shape(config.adj_x ? "transposed lhs" : "lhs", views.a, config.adj_y ? "transposed rhs" : "rhs",
+                       views.b);
 }
 
 std::shared_ptr<const PlanImpl> plan(const BatchMatmulConfig& config) {

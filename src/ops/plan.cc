@@ -25,7 +25,8 @@ PlanImpl::PlanImpl(std::string_view name, Isa isa, std::vector<Parameter> parame
   for (const Parameter& parameter : parameters_) {
     spans_.push_back(parameter.desc ? byte_span(*parameter.desc) : Range{});
     if (parameter.role == Parameter::output) has_output_ |= spans_.back().size() > 0;
-    if (parameter.role == Parameter::weight) packing_key_ = join(parameter.desc->shape, " ", routine_->packing()->key());
+    if (parameter.role == Parameter::weight)
+      packing_key_ = join(parameter.desc->shape, " ", routine_->packing()->key());
   }
 }
 
@@ -52,7 +53,8 @@ std::byte* PlanImpl::check_tensor(std::size_t position, const ConstTensor& tenso
 
 void PlanImpl::check_overlaps(const Operands& operands, Workspace workspace) const {
   const auto bytes_of = [&](std::size_t position) {
-    return operands.data[position] == nullptr ? Range{} : shifted(spans_[position], address_of(operands.data[position]));
+    return operands.data[position] == nullptr ? Range{}
+                                              : shifted(spans_[position], address_of(operands.data[position]));
   };
   const Range scratch = shifted({0, static_cast<Index>(workspace.size())}, address_of(workspace.data()));
   for (std::size_t first = 0; first < parameters_.size(); ++first) {

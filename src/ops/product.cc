@@ -56,7 +56,9 @@ MatmulProblem problem_of(const ProductViews& views) {
   MatmulProblem problem;
   problem.a = {views.a.dtype, {}, {rows, stride_of(views.a, 2)}, {depth, stride_of(views.a, 1)}};
   problem.b = {views.b.dtype, {}, {depth, stride_of(views.b, 2)}, {columns, stride_of(views.b, 1)}};
-  problem.output = {views.output.dtype, {}, {rows, stride_of(views.output, 2)},
+  problem.output = {views.output.dtype,
+                    {},
+                    {rows, stride_of(views.output, 2)},
                     views.joined_columns.value_or(Axis(columns, stride_of(views.output, 1)))};
   if (views.bias) problem.bias = {views.bias->dtype, {}, stride_of(views.bias, 1)};
   if (views.scale) problem.scale = {views.scale->dtype, {}, stride_of(views.scale, 1)};

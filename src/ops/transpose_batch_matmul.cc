@@ -31,8 +31,8 @@ ProductViews views_of(const Config& config) {
   views.output = {config.output.dtype, product_shape("permuted x1", views.a, "permuted x2", views.b), {0, 0, 0}};
   const Index factor = config.batch_split_factor;
   const Index columns = views.b.shape[0] * views.b.shape[2];
-  require(factor >= 1 && columns % factor == 0, "batch_split_factor must be positive and divide B*N = ", columns, ", got ",
-          factor);
+  require(factor >= 1 && columns % factor == 0, "batch_split_factor must be positive and divide B*N = ", columns,
+          ", got ", factor);
   require(!config.scale || factor == 1, "batch_split_factor must be 1 when there is a scale, got ", factor);
   require(!joins_columns(config) || config.perm_y == Dims{1, 0, 2},
           "perm_y should be (1, 0, 2) with a scale or a batch_split_factor, got ", config.perm_y);
@@ -73,7 +73,8 @@ std::shared_ptr<const PlanImpl> plan(const Config& config) {
   }
   return plan_product(
       name, config.isa,
-      {{"x1", config.x1}, {"x2", config.x2}, {"bias", config.bias}, {"scale", config.scale}, {"output", output}}, views);
+      {{"x1", config.x1}, {"x2", config.x2}, {"bias", config.bias}, {"scale", config.scale}, {"output", output}},
+      views);
 }
 
 }  // namespace
@@ -85,7 +86,8 @@ Dims TransposeBatchMatmul::output_shape(const Config& config) {
   return named(name, [&] { return shape_of(config, views_of(config)); });
 }
 
-void TransposeBatchMatmul::run(const TransposeBatchMatmulArgs& args, Workspace workspace, const Threads& threads) const {
+void TransposeBatchMatmul::run(const TransposeBatchMatmulArgs& args, Workspace workspace,
+                               const Threads& threads) const {
   impl().run({args.x1, args.x2, args.bias, args.scale, args.output}, workspace, threads);
 }
 

@@ -109,7 +109,9 @@ struct Avx512 {
   }
 
  private:
-  TILEWRIGHT_INLINE static __m256i to_f16(F value) { return _mm512_maskz_cvtps_ph(0xFFFF, value, _MM_FROUND_TO_NEAREST_INT); }
+  TILEWRIGHT_INLINE static __m256i to_f16(F value) {
+    return _mm512_maskz_cvtps_ph(0xFFFF, value, _MM_FROUND_TO_NEAREST_INT);
+  }
 };
 
 }  // namespace

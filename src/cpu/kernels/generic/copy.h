@@ -38,8 +38,8 @@ class Copy {
         V::template store<4>(to, V::template load<4>(from, All{}), All{});
       }
     }
-    for_each_vector<V>(
-        count, [&](Index at, auto which) TILEWRIGHT_LAMBDA { To::store(to + at, From::load(from + at, which), which); });
+    for_each_vector<V>(count, [&](Index at, auto which)
+                                  TILEWRIGHT_LAMBDA { To::store(to + at, From::load(from + at, which), which); });
   }
 
   static void along_rows(CopyArgs args) {
@@ -61,7 +61,8 @@ class Copy {
         value = as<Lanes>(I{} + as<I>(first)[0]);
       }
       Target* to = static_cast<Target*>(args.to) + r * args.to_row;
-      for_each_vector<V>(args.columns, [&](Index at, auto which) TILEWRIGHT_LAMBDA { To::store(to + at, value, which); });
+      for_each_vector<V>(args.columns,
+                         [&](Index at, auto which) TILEWRIGHT_LAMBDA { To::store(to + at, value, which); });
     }
   }
 

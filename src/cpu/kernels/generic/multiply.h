@@ -166,7 +166,8 @@ class Product {
     const auto raised_zeros = as<I>(U{} + 0x80808080U);
     for (Index column = 0; column < width; column += lanes) {
       Sums sums{};
-      for (Index step = 1; step <= steps; ++step) sums = Dot::step(sums, raised_zeros, load(words + step * width + column));
+      for (Index step = 1; step <= steps; ++step)
+        sums = Dot::step(sums, raised_zeros, load(words + step * width + column));
       V::template store<4>(words + column, as<I>(-sums), All{});
     }
   }

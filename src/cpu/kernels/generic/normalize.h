@@ -30,8 +30,8 @@ void normalize(const NormalizeArgs& given) {
     mean[r] = row_mean<V>(args.from + r * args.from_pitch, args.columns, [](F x) { return x; });
   }
   for (Index r = 0; r < args.rows; ++r) {
-    const float variance = row_mean<V>(args.from + r * args.from_pitch, args.columns,
-                                       [&](F x) { return (x - mean[r]) * (x - mean[r]); });
+    const float variance =
+        row_mean<V>(args.from + r * args.from_pitch, args.columns, [&](F x) { return (x - mean[r]) * (x - mean[r]); });
     gain[r] = 1 / __builtin_sqrtf(variance + args.eps);
     args.finite[r] = __builtin_isfinite(variance) && __builtin_isfinite(gain[r]);
   }

@@ -1,5 +1,5 @@
-#include "cpu/kernels/portable/vec.h"
 #include "cpu/kernels/generic/table.h"
+#include "cpu/kernels/portable/vec.h"
 
 namespace tilewright::detail {
 

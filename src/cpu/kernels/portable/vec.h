@@ -18,7 +18,8 @@ struct Portable {
   static constexpr int panel_prefetch = 0;
 
   template <int bytes>
-  using Element = std::conditional_t<bytes == 4, std::uint32_t, std::conditional_t<bytes == 2, std::uint16_t, std::uint8_t>>;
+  using Element =
+      std::conditional_t<bytes == 4, std::uint32_t, std::conditional_t<bytes == 2, std::uint16_t, std::uint8_t>>;
 
   TILEWRIGHT_INLINE static Part part(Index count) { return count; }
 

@@ -1,0 +1,85 @@
+#include "cpu/box_copy.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace tilewright::detail {
+namespace {
+
+constexpr Index tile_bytes = 16 << 10;
+constexpr Index task_bytes = 64 << 10;
+constexpr Index transpose_side = 16;
+
+/// Sorts the axes from the densest in the destination, and joins those that continue each other on both sides.
+std::vector<CopyAxis> joined(std::vector<CopyAxis> axes) {
+  std::erase_if(axes, [](const CopyAxis& axis) { return axis.extent == 1; });
+  std::ranges::sort(axes, {}, [](const CopyAxis& axis) { return std::abs(axis.to); });
+  std::vector<CopyAxis> result;
+  for (const CopyAxis& axis : axes) {
+    if (!result.empty() && axis.from == result.back().from * result.back().extent &&
+        axis.to == result.back().to * result.back().extent) {
+      result.back().extent *= axis.extent;
+    } else {
+      result.push_back(axis);
+    }
+  }
+  while (result.size() < 2) result.push_back({1, 0, 0});
+  return result;
+}
+
+}  // namespace
+
+BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), element_size_(element_size) {
+  std::vector<CopyAxis> axes = joined(std::move(box.axes));
+  columns_ = axes[0];
+  const auto contiguous_source = std::ranges::find(axes, 1, &CopyAxis::from);
+  const bool transposes = contiguous_source != axes.begin() && contiguous_source != axes.end();
+  const auto rows = transposes ? contiguous_source : axes.begin() + 1;
+  rows_ = *rows;
+  axes.erase(rows);
+  axes.erase(axes.begin());
+
+  const Index elements = tile_bytes / element_size;
+  const Index most_columns = transposes ? std::max(4 * transpose_side, elements / rows_.extent) : elements;
+  tile_columns_ = std::min(columns_.extent, even_piece(columns_.extent, most_columns, transpose_side));
+  tile_rows_ =
+      std::min(rows_.extent, even_piece(rows_.extent, elements / tile_columns_, transposes ? transpose_side : 1));
+
+  loops_.reserve(axes.size() + 2);
+  for (const CopyAxis& axis : axes) loops_.push_back({axis, 0, 0});
+  loops_.push_back(
+      {{ceil_div(rows_.extent, tile_rows_), rows_.from * tile_rows_, rows_.to * tile_rows_}, tile_rows_, 0});
+  loops_.push_back(
+      {{ceil_div(columns_.extent, tile_columns_), columns_.from * tile_columns_, columns_.to * tile_columns_},
+       0,
+       tile_columns_});
+  std::erase_if(loops_, [](const Loop& loop) { return loop.axis.extent == 1; });
+  // Tiles that share cache lines or pages, on either side, follow each other.
+  std::ranges::sort(loops_, {}, [](const Loop& loop) {
+    return loop.axis.from == 0 ? std::abs(loop.axis.to) : std::min(std::abs(loop.axis.from), std::abs(loop.axis.to));
+  });
+  for (const Loop& loop : loops_) tiles_ *= loop.axis.extent;
+  tiles_per_task_ = ceil_div(task_bytes, tile_rows_ * tile_columns_ * element_size);
+}
+
+void BoxCopy::run(CopyKernel kernel, const std::byte* from, std::byte* to, Index task) const {
+  const Range tiles = piece_of({0, tiles_}, tiles_per_task_, task);
+  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+    Index from_offset = from_;
+    Index to_offset = to_;
+    Index row = 0;
+    Index column = 0;
+    Quotient digit{tile, 0};
+    for (const Loop& loop : loops_) {
+      digit = divide(digit.whole, loop.axis.extent);
+      from_offset += digit.rest * loop.axis.from;
+      to_offset += digit.rest * loop.axis.to;
+      row += digit.rest * loop.rows;
+      column += digit.rest * loop.columns;
+    }
+    kernel({from + from_offset * element_size_, rows_.from, columns_.from, to + to_offset * element_size_, rows_.to,
+            columns_.to, std::min(tile_rows_, rows_.extent - row), std::min(tile_columns_, columns_.extent - column)});
+  }
+}
+
+}  // namespace tilewright::detail

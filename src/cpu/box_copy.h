@@ -1,0 +1,50 @@
+// Copying a strided box of any rank, in tiles that suit the copy kernel and the cache.
+#pragma once
+
+#include <vector>
+
+#include "cpu/kernels/kernels.h"
+
+namespace tilewright::detail {
+
+struct CopyAxis {
+  Index extent;
+  Index from;  ///< strides, in elements
+  Index to;
+};
+
+struct Box {
+  Index from = 0;  ///< offsets of the first element
+  Index to = 0;
+  std::vector<CopyAxis> axes{};
+};
+
+class BoxCopy {
+ public:
+  /// The box is not empty.
+  BoxCopy(Box box, Index element_size);
+
+  [[nodiscard]] Index tasks() const { return ceil_div(tiles_, tiles_per_task_); }
+  void run(CopyKernel kernel, const std::byte* from, std::byte* to, Index task) const;
+
+ private:
+  /// A loop over tiles, with the number of rows and columns that one turn passes.
+  struct Loop {
+    CopyAxis axis;
+    Index rows;
+    Index columns;
+  };
+
+  Index from_;
+  Index to_;
+  Index element_size_;
+  CopyAxis rows_{};
+  CopyAxis columns_{};
+  Index tile_rows_;
+  Index tile_columns_;
+  std::vector<Loop> loops_;  // innermost first
+  Index tiles_ = 1;
+  Index tiles_per_task_;
+};
+
+}  // namespace tilewright::detail

@@ -1,0 +1,56 @@
+// Boxes of positions, and grids of them.
+#pragma once
+
+#include "cpu/conv/conv3d.h"
+
+namespace tilewright::detail {
+
+using ConvBox = PerAxis<Range>;
+
+inline Index volume_of(const ConvBox& box) { return box[0].size() * box[1].size() * box[2].size() * box[3].size(); }
+inline Index volume_of(const PerAxis<Index>& sides) { return sides[0] * sides[1] * sides[2] * sides[3]; }
+
+/// A box cut into smaller ones, which are numbered in row-major order.
+class BoxGrid {
+ public:
+  BoxGrid() = default;
+  BoxGrid(const ConvBox& whole, const PerAxis<Index>& sides) : whole_(whole), sides_(sides) {
+    for (std::size_t axis = 0; axis < sliding_axes; ++axis) counts_[axis] = ceil_div(whole[axis].size(), sides[axis]);
+  }
+
+  [[nodiscard]] Index count() const { return volume_of(counts_); }
+  [[nodiscard]] const PerAxis<Index>& sides() const { return sides_; }
+
+  [[nodiscard]] ConvBox operator[](Index index) const {
+    ConvBox box;
+    Quotient digit{index, 0};
+    for (std::size_t axis = sliding_axes; axis-- > 0;) {
+      digit = divide(digit.whole, counts_[axis]);
+      box[axis] = piece_of(whole_[axis], sides_[axis], digit.rest);
+    }
+    return box;
+  }
+
+ private:
+  ConvBox whole_{};
+  PerAxis<Index> sides_{};
+  PerAxis<Index> counts_{};
+};
+
+/// Writes the sum over the axes of index * pitch for each position of a box, in row-major order.
+inline void list_offsets(const PerAxis<Index>& sides, const PerAxis<Index>& pitches, Index* to) {
+  for (Index n = 0; n < sides[0]; ++n) {
+    for (Index d = 0; d < sides[1]; ++d) {
+      for (Index h = 0; h < sides[2]; ++h) {
+        const Index start = n * pitches[0] + d * pitches[1] + h * pitches[2];
+        for (Index w = 0; w < sides[3]; ++w) *to++ = start + w * pitches[3];
+      }
+    }
+  }
+}
+
+inline PerAxis<Index> sides_of(const ConvBox& box) {
+  return {box[0].size(), box[1].size(), box[2].size(), box[3].size()};
+}
+
+}  // namespace tilewright::detail

@@ -1,0 +1,80 @@
+#include "cpu/conv/patch.h"
+
+#include <cstring>
+
+namespace tilewright::detail {
+
+Patch::Patch(const ConvProblem& problem, const PerAxis<Index>& outputs, const PerAxis<Index>& taps)
+    : problem_(problem) {
+  for (std::size_t axis = sliding_axes; axis-- > 0;) {
+    const ConvAxis& along = problem.axes[axis];
+    const Index hull = (outputs[axis] - 1) * along.stride + (taps[axis] - 1) * along.dilation + 1;
+    dense_[axis] = hull <= outputs[axis] * taps[axis];
+    pitches_[axis] = pixels_;
+    output_pitches_[axis] = pixels_ * (outputs[axis] == 1 ? 0 : (dense_[axis] ? along.stride : taps[axis]));
+    tap_pitches_[axis] = pixels_ * (dense_[axis] && taps[axis] > 1 ? along.dilation : 1);
+    pixels_ *= std::min(hull, outputs[axis] * taps[axis]);
+  }
+}
+
+Patch::Span Patch::span(std::size_t axis, Range outputs, Range taps, Index index) const {
+  const ConvAxis& along = problem_.axes[axis];
+  const Index first = outputs.begin * along.stride + (taps.begin + index) * along.dilation - along.padding;
+  const Index step = dense_[axis] ? 1 : along.stride;
+  const Index count =
+      dense_[axis] ? (outputs.size() - 1) * along.stride + (taps.size() - 1) * along.dilation + 1 : outputs.size();
+  const Index pixel_step = dense_[axis] ? pitches_[axis] : output_pitches_[axis];
+  const auto before = [&](Index position) {
+    return position <= first ? 0 : std::min(count, step == 1 ? position - first : ceil_div(position - first, step));
+  };
+  const Index begin = before(0);
+  const Index inside = before(along.input) - begin;
+  if (inside == 0) return {0, 0, 0, 0, 0, true};
+  return {inside,
+          (first + begin * step) * along.input_stride,
+          inside > 1 ? step * along.input_stride : 0,
+          index * pitches_[axis] + begin * pixel_step,
+          pixel_step,
+          inside < count};
+}
+
+void Patch::gather(const Converter& converter, const std::byte* input, const ConvBox& outputs, const ConvBox& taps,
+                   Range channels, Index pixel_size, std::byte* to) const {
+  bool has_zeros = pixel_size > channels.size();
+  for (std::size_t axis = depth_axis; axis < sliding_axes; ++axis) {
+    has_zeros |= span(axis, outputs[axis], taps[axis], 0).clipped ||
+                 span(axis, outputs[axis], taps[axis], spans(axis, taps[axis]) - 1).clipped;
+  }
+  const Index pixel_bytes = pixel_size * converter.to_size;
+  if (has_zeros) {
+    std::memset(to, 0, static_cast<std::size_t>(outputs[batch_axis].size() * pitches_[batch_axis] * pixel_bytes));
+  }
+
+  const auto for_each_span = [&](std::size_t axis, const auto& visit) {
+    for (Index index = 0; index < spans(axis, taps[axis]); ++index) visit(span(axis, outputs[axis], taps[axis], index));
+  };
+  const auto for_each_position = [&](std::size_t axis, const auto& visit) {
+    for_each_span(axis, [&](const Span& some) {
+      for (Index at = 0; at < some.count; ++at)
+        visit(some.input + at * some.input_step, some.pixel + at * some.pixel_step);
+    });
+  };
+  for_each_span(width_axis, [&](const Span& row) {
+    if (row.count == 0) return;
+    problem_.input_channels.for_each_run(channels, [&](Index channel, const Run& run) {
+      for_each_position(batch_axis, [&](Index item, Index item_pixel) {
+        for_each_position(depth_axis, [&](Index slice, Index slice_pixel) {
+          for_each_position(height_axis, [&](Index line, Index line_pixel) {
+            converter.kernel(
+                {input + (item + slice + line + row.input + run.offset) * converter.from_size, row.input_step,
+                 run.stride,
+                 to + (item_pixel + slice_pixel + line_pixel + row.pixel) * pixel_bytes + channel * converter.to_size,
+                 row.pixel_step * pixel_size, 1, row.count, run.length});
+          });
+        });
+      });
+    });
+  });
+}
+
+}  // namespace tilewright::detail
