@@ -1,12 +1,6 @@
 #include "core/layout.h"
 
-#include <iterator>
-
 namespace tilewright::detail {
-
-Axis::Axis(std::initializer_list<Level> levels) {
-  for (auto level = std::rbegin(levels); level != std::rend(levels); ++level) nest_in(*level);
-}
 
 void Axis::nest_in(Level outer) {
   if (outer.extent == 1) return;
@@ -19,11 +13,6 @@ void Axis::nest_in(Level outer) {
     outer_.at(outer_count_++) = outer;
   }
   extent_ *= outer.extent;
-}
-
-void Axis::nest_in(const Axis& outer) {
-  nest_in(outer.inner_);
-  for (const Level& level : outer.outer()) nest_in(level);
 }
 
 }  // namespace tilewright::detail

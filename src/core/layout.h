@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <initializer_list>
 #include <span>
 #include <vector>
 
@@ -30,12 +29,9 @@ class Axis {
   /// One index, at offset 0.
   Axis() = default;
   Axis(Index extent, Index stride) { nest_in({extent, stride}); }
-  /// Levels go from the outermost to the innermost, like a shape.
-  Axis(std::initializer_list<Level> levels);
 
-  /// Adds an outermost level, or a whole axis. A level that continues the one inside it merges with it.
+  /// Adds an outermost level. One that continues the level inside it merges with it.
   void nest_in(Level outer);
-  void nest_in(const Axis& outer);
 
   /// The product of the levels' extents, which includes any padding.
   [[nodiscard]] Index extent() const { return extent_; }
@@ -80,6 +76,7 @@ class Axis {
 using Layout = std::vector<Axis>;
 
 /// Axis `axis` of a strided tensor.
+inline Level level_at(const TensorDesc& desc, int axis) { return {desc.shape[axis], desc.strides[axis]}; }
 inline Axis axis_of(const TensorDesc& desc, int axis) { return {desc.shape[axis], desc.strides[axis]}; }
 
 }  // namespace tilewright::detail

@@ -35,8 +35,8 @@ ColumnReader reader_of(const TensorDesc& desc, const Kernels& kernels) {
 /// One of q, k and v, as a matrix of tokens in window order by channels.
 struct HeadMatrix {
   explicit HeadMatrix(const TensorDesc& desc) : tokens(axis_of(desc, 2)), channels(axis_of(desc, 3)) {
-    tokens.nest_in(axis_of(desc, 0));
-    channels.nest_in(axis_of(desc, 1));
+    tokens.nest_in(level_at(desc, 0));
+    channels.nest_in(level_at(desc, 1));
   }
 
   Axis tokens;

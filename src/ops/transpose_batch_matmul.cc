@@ -64,7 +64,7 @@ std::shared_ptr<const PlanImpl> plan(const Config& config) {
   views.scale = per_column("scale", config.scale, views.output.shape);
   if (joins_columns(config)) {
     views.joined_columns = axis_of(output, 2);
-    if (!config.scale) views.joined_columns->nest_in(axis_of(output, 0));
+    if (!config.scale) views.joined_columns->nest_in(level_at(output, 0));
     views.output.strides[1] = output.strides[config.scale ? 0 : 1];
   } else {
     for (int axis = 0; axis < 3; ++axis) {

@@ -27,7 +27,7 @@ struct Portable {
   TILEWRIGHT_INLINE static I load(const void* from, All) {
     Element<bytes> elements[lanes];
     std::memcpy(elements, from, sizeof(elements));
-    if constexpr (bytes == 4) return as<I>(elements);
+    if constexpr (bytes == 4) return __builtin_bit_cast(I, elements);
     return as<I>(U{elements[0], elements[1], elements[2], elements[3]});
   }
 
