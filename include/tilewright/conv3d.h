@@ -81,7 +81,7 @@ class Conv3d : public WeightedPlan {
 
   /// Computes one block on the calling thread, with the bits that run() gives it. `args` are the whole tensors. No
   /// output outside the block is touched, except that a block with the last channel also zeroes its padding channels.
-  /// workspace(Threads(1)) gives the sizes.
+  /// Only the block must not overlap the other arguments. workspace(Threads(1)) gives the sizes.
   void run_tile(const Conv3dArgs& args, const Conv3dTile& tile, Workspace workspace) const;
   void run_tile(const Conv3dArgs& args, const Conv3dTile& tile) const;
 };

@@ -19,46 +19,40 @@ namespace {
 
 using detail::Kernels;
 
-struct Entry {
-  Kernels kernels;
-  /// False for kernels that have not yet run on a real CPU. They are used only when asked for by name.
-  bool may_be_default;
-};
-
 #ifdef __x86_64__
 bool has_f16c() {
   std::array<unsigned, 4> words{};
   return __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]) != 0 && (words[2] & bit_F16C) != 0;
 }
 
-void add_x86(std::vector<Entry>& entries) {
+void add_x86(std::vector<Kernels>& entries) {
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return;
-  entries.push_back({detail::avx2_kernels(), true});
+  entries.push_back(detail::avx2_kernels());
 
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
     return;
   }
   Kernels kernels = detail::avx512_kernels();
-  entries.push_back({kernels, true});
+  entries.push_back(kernels);
 
   if (!__builtin_cpu_supports("avx512vnni")) return;
   kernels.isa = Isa::avx512_vnni;
   kernels.i8 = detail::avx512_vnni_multiplier();
-  entries.push_back({kernels, false});
+  entries.push_back(kernels);
 
   if (!__builtin_cpu_supports("avx512bf16")) return;
   kernels.isa = Isa::avx512_bf16;
   kernels.bf16 = detail::avx512_bf16_multiplier();
-  entries.push_back({kernels, false});
+  entries.push_back(kernels);
 }
 #endif
 
 /// The kernel table: what this CPU can run, plainest first. It is never destroyed, so plans work during exit.
-const std::vector<Entry>& table() {
+const std::vector<Kernels>& table() {
   static const auto* const entries = [] {
-    auto* found = new std::vector<Entry>{{detail::portable_kernels(), true}};
+    auto* found = new std::vector<Kernels>{detail::portable_kernels()};
 #ifdef __x86_64__
     add_x86(*found);
 #endif
@@ -68,11 +62,11 @@ const std::vector<Entry>& table() {
 }
 
 const Kernels& kernels_named(std::string_view name, std::string_view asker) {
-  for (const Entry& entry : table()) {
-    if (name_of(entry.kernels.isa) == name) return entry.kernels;
+  for (const Kernels& entry : table()) {
+    if (name_of(entry.isa) == name) return entry;
   }
   std::string present;
-  for (const Entry& entry : table()) present += detail::join(present.empty() ? "" : ", ", name_of(entry.kernels.isa));
+  for (const Kernels& entry : table()) present += detail::join(present.empty() ? "" : ", ", name_of(entry.isa));
   detail::fail(asker, " asks for the instruction set '", name, "', but this machine has only ", present);
 }
 
@@ -87,7 +81,7 @@ std::string_view name_of(Isa isa) {
 
 std::vector<Isa> available_isas() {
   std::vector<Isa> isas;
-  for (const Entry& entry : table()) isas.push_back(entry.kernels.isa);
+  for (const Kernels& entry : table()) isas.push_back(entry.isa);
   return isas;
 }
 
@@ -95,8 +89,7 @@ Isa default_isa() {
   static const Isa chosen = [] {
     const char* forced = std::getenv("TILEWRIGHT_ISA");
     if (forced != nullptr && *forced != '\0') return kernels_named(forced, "TILEWRIGHT_ISA").isa;
-    return std::find_if(table().rbegin(), table().rend(), [](const Entry& entry) { return entry.may_be_default; })
-        ->kernels.isa;
+    return table().back().isa;
   }();
   return chosen;
 }

@@ -149,6 +149,31 @@ void check_tile(const ConvProblem& problem, const Conv3dTile& tile) {
   check("plane", tile.plane, problem.axes[height_axis].output * problem.axes[width_axis].output);
 }
 
+/// The bytes of the output between the lowest and the highest that a tile writes.
+Range bytes_of(const ConvProblem& problem, const Conv3dTile& tile) {
+  if (tile.channels.size() == 0 || tile.depth.size() == 0 || tile.plane.size() == 0) return {};
+  Range span{0, 1};
+  const auto add = [&](const Axis& axis, Range range) {
+    Range reach{axis.offset(range.begin), axis.offset(range.begin)};
+    axis.for_each_run(range, [&](Index, const Run& run) {
+      const Index last = run.offset + (run.length - 1) * run.stride;
+      reach = {std::min({reach.begin, run.offset, last}), std::max({reach.end, run.offset, last})};
+    });
+    span = {span.begin + reach.begin, span.end + reach.end};
+  };
+  const auto along = [&](SlidingAxis axis) {
+    return Axis(problem.axes[axis].output, problem.axes[axis].output_stride);
+  };
+  Axis plane = along(width_axis);
+  plane.nest_in(along(height_axis).inner());
+  const bool last = tile.channels.end == problem.outputs();
+  add(along(batch_axis), {tile.batch, tile.batch + 1});
+  add(problem.output_channels, {tile.channels.begin, last ? problem.output_channels.extent() : tile.channels.end});
+  add(along(depth_axis), tile.depth);
+  add(plane, tile.plane);
+  return {span.begin * size_of(problem.output_type), span.end * size_of(problem.output_type)};
+}
+
 }  // namespace
 
 Padding3 Padding3::same(const Size3& kernel, const Size3& dilation) {
@@ -181,7 +206,9 @@ void Conv3d::run_tile(const Conv3dArgs& args, const Conv3dTile& tile, Workspace 
   named(name, [&] {
     const auto& routine = static_cast<const ConvRoutine&>(impl().routine());
     check_tile(routine.problem(), tile);
-    routine.run_tile(impl().check({args.input, args.weight, args.bias, args.output}, workspace), tile, workspace);
+    const Operands operands =
+        impl().check({args.input, args.weight, args.bias, args.output}, workspace, bytes_of(routine.problem(), tile));
+    routine.run_tile(operands, tile, workspace);
   });
 }
 

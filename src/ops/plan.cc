@@ -51,27 +51,28 @@ std::byte* PlanImpl::check_tensor(std::size_t position, const ConstTensor& tenso
   return static_cast<std::byte*>(const_cast<void*>(tensor.data()));
 }
 
-void PlanImpl::check_overlaps(const Operands& operands, Workspace workspace) const {
+void PlanImpl::check_overlaps(const Operands& operands, Workspace workspace, std::optional<Range> written) const {
   const auto bytes_of = [&](std::size_t position) {
-    return operands.data[position] == nullptr ? Range{}
-                                              : shifted(spans_[position], address_of(operands.data[position]));
+    if (operands.data[position] == nullptr) return Range{};
+    const bool narrowed = written && parameters_[position].role == Parameter::output;
+    return shifted(narrowed ? *written : spans_[position], address_of(operands.data[position]));
   };
   const Range scratch = shifted({0, static_cast<Index>(workspace.size())}, address_of(workspace.data()));
   for (std::size_t first = 0; first < parameters_.size(); ++first) {
-    const Parameter& written = parameters_[first];
+    const Parameter& parameter = parameters_[first];
     require(needs_.most_per_worker == 0 || !meet(bytes_of(first), scratch), "the workspace must not overlap ",
-            written.name);
-    if (written.role != Parameter::output) continue;
+            parameter.name);
+    if (parameter.role != Parameter::output) continue;
     for (std::size_t second = 0; second < parameters_.size(); ++second) {
       if (second == first || !meet(bytes_of(first), bytes_of(second))) continue;
       const Parameter& other = parameters_[second];
-      require(interleaved(*written.desc, *other.desc, operands.data[second] - operands.data[first]), written.name,
+      require(interleaved(*parameter.desc, *other.desc, operands.data[second] - operands.data[first]), parameter.name,
               " must not overlap ", other.name);
     }
   }
 }
 
-Operands PlanImpl::check(Arguments arguments, Workspace workspace) const {
+Operands PlanImpl::check(Arguments arguments, Workspace workspace, std::optional<Range> written) const {
   Operands operands;
   std::size_t position = 0;
   for (const Argument& argument : arguments) {
@@ -86,7 +87,7 @@ Operands PlanImpl::check(Arguments arguments, Workspace workspace) const {
     }
     ++position;
   }
-  check_overlaps(operands, workspace);
+  check_overlaps(operands, workspace, written);
   return operands;
 }
 

@@ -47,13 +47,14 @@ class PlanImpl {
   [[nodiscard]] WorkspaceSize workspace(const Threads& threads) const { return needs_.total(threads.count()); }
 
   /// Throws unless the arguments are those planned for, and nothing that is written overlaps anything else.
-  [[nodiscard]] Operands check(Arguments arguments, Workspace workspace) const;
+  /// `written` narrows the output to those bytes, counted from its data pointer.
+  [[nodiscard]] Operands check(Arguments arguments, Workspace workspace, std::optional<Range> written = {}) const;
   void run(Arguments arguments, Workspace workspace, const Threads& threads) const;
   [[nodiscard]] PackedWeight pack(const ConstTensor& weight, const Threads& threads) const;
 
  private:
   std::byte* check_tensor(std::size_t position, const ConstTensor& tensor) const;
-  void check_overlaps(const Operands& operands, Workspace workspace) const;
+  void check_overlaps(const Operands& operands, Workspace workspace, std::optional<Range> written) const;
 
   std::string_view name_;
   Isa isa_;

@@ -56,7 +56,8 @@ TEST(Plan, RefusesATensorThatWasNotPlannedFor) {
       expect_refusal(problem, call, "plan");
     }
     tensor = Tensor(good.data(), with(good.desc(), &TensorDesc::dtype, u8));
-    if (good.desc().dtype != u8) EXPECT_THROW(problem.plan().run(call), Error);
+    if (good.desc().dtype == u8) return;
+    EXPECT_THROW(problem.plan().run(call), Error);
   });
 }
 

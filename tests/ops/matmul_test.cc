@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "support/problems/matmul.h"
 
 #include "support/compare.h"

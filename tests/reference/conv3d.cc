@@ -28,10 +28,10 @@ Array conv3d(const Array& input, const Array& weight, const std::optional<Array>
         inside = at >= 0 && at < input.shape[2 + axis];
         voxel = voxel * input.shape[2 + axis] + at;
       }
-      if (!inside) continue;
       double dot = 0;
       for (int64_t c = 0; c < group_channels; ++c) {
-        dot += x[voxel * channels + group * group_channels + c] * w[(out[1] * taps + t) * group_channels + c];
+        const double value = inside ? x[voxel * channels + group * group_channels + c] : 0;
+        dot += value * w[(out[1] * taps + t) * group_channels + c];
       }
       sum += dot;
     }
