@@ -1,6 +1,7 @@
 // Times each front end against the native call that it translates to, with the same packing, and checks both results.
 //
-//   compat_overhead [FILTER]     runs the rows whose label holds FILTER; fails if one is over 10% slower or is wrong
+//   compat_overhead [FILTER]     runs the rows whose label holds FILTER; fails if one is wrong, or takes over 1 ms
+//                                and is over 10% slower
 //
 // An aclnn time covers both phases and the wait for the stream. An Ascend C time covers the launch, with each block's
 // Init. A cker time covers prepare. Allocation and tiling are outside the clock on both sides.
@@ -97,28 +98,42 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-/// The median of a burst of calls, in ms. A stream has its own OpenMP team, so the other side's gets time to stop
-/// spinning.
+/// The calling thread's stream, which ends with it.
+aclrtStream own_stream() {
+  thread_local const std::unique_ptr<void, aclError (*)(aclrtStream)> stream(
+      [] {
+        aclrtStream made = nullptr;
+        check(aclrtCreateStream(&made));
+        return made;
+      }(),
+      aclrtDestroyStream);
+  return stream.get();
+}
+
+/// The median of a burst of calls, in ms. Each burst has a new thread, so that only one OpenMP team is alive at a time:
+/// a second would take a core by spinning, or make OpenMP stop spinning for both.
 double time_burst(const Call& call) {
   using Clock = std::chrono::steady_clock;
-  using namespace std::chrono_literals;
-  std::this_thread::sleep_for(20ms);
-  call();
   std::vector<double> times;
-  for (const auto end = Clock::now() + 25ms; Clock::now() < end;) {
-    const auto start = Clock::now();
+  std::thread([&] {
     call();
-    times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
-  }
+    for (const auto end = Clock::now() + std::chrono::milliseconds(40); times.empty() || Clock::now() < end;) {
+      const auto start = Clock::now();
+      call();
+      times.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+    }
+  }).join();
   return median(times);
 }
 
 /// The test suite holds the native result to the reference; here the front end must give the same bytes.
-void compare(const std::string& label, const Buffer& output, const Call& native, const Call& front_end) {
+/// A row that is not `judged` is only shown.
+void compare(const std::string& label, const Buffer& output, const Call& native, const Call& front_end,
+             bool judged = true) {
   if (label.find(filter) == std::string::npos) return;
   const auto result_of = [&](const Call& call, int fill) {
     std::memset(output.data, fill, output.bytes);
-    call();
+    std::thread(call).join();
     return std::string(output.as<char>(), output.bytes);
   };
   const bool same = result_of(native, 0) == result_of(front_end, 0xFF);
@@ -128,13 +143,11 @@ void compare(const std::string& label, const Buffer& output, const Call& native,
     fronts.push_back(time_burst(front_end));
     ratios.push_back(fronts.back() / natives.back());
   }
-  const bool counts = median(natives) > 1, slow = counts && median(ratios) > 1.1;
+  judged &= median(natives) > 1;
+  const bool slow = judged && median(ratios) > 1.1;
   all_passed &= same && !slow;
-  std::printf("%-44s %9.3f %9.3f %6.2f%s%s\n", label.c_str(), median(natives), median(fronts), median(ratios),
-              slow     ? "  SLOW"
-              : counts ? ""
-                       : "  (under 1 ms)",
-              same ? "" : "  WRONG");
+  const char* verdict = !same ? "WRONG" : slow ? "SLOW" : judged ? "ok" : "not judged";
+  std::printf("%-48s %9.3f %9.3f %6.2f  %s\n", label.c_str(), median(natives), median(fronts), median(ratios), verdict);
   std::fflush(stdout);
 }
 
@@ -146,8 +159,8 @@ Call two_phases(FirstPhase first, SecondPhase second) {
     aclOpExecutor* executor = nullptr;
     check(first(&size, &executor));
     workspace->resize(size);
-    check(second(workspace->data(), size, executor, nullptr));
-    check(aclrtSynchronizeStream(nullptr));
+    check(second(workspace->data(), size, executor, own_stream()));
+    check(aclrtSynchronizeStream(own_stream()));
   };
 }
 
@@ -242,12 +255,20 @@ void ascendc_convolution(const ConvCase& c) {
       conv.End();
     }
   };
-  compare(
-      label_of("ascendc conv", c.name, bf16), y,
-      [&] {
-        plan.run({x, w.unpacked(), bias, y});
-      },
-      [&] { ascendc::launch(std::ssize(blocks), kernel); });
+  const Conv3dArgs args{x, w.unpacked(), bias, y};
+  const Call whole = [&] { plan.run(args); }, launch = [&] { ascendc::launch(std::ssize(blocks), kernel); };
+  compare(label_of("ascendc conv", c.name, bf16), y, whole, launch, out[0] == 1);
+  if (out[0] == 1) return;
+  // IterateAll takes one batch item and so reads the whole weight for each. The native call that does so is run_tile.
+  const Call tiles = [&] {
+#pragma omp parallel for
+    for (const ascendc::Conv3dBlock& block : blocks) {
+      for (int64_t item = block.batch.begin; item < block.batch.end; ++item) {
+        plan.run_tile(args, {item, block.channels, block.depth, block.plane});
+      }
+    }
+  };
+  compare(label_of("ascendc conv", std::string(c.name) + ", run_tile", bf16), y, tiles, launch);
 }
 
 void ascendc_trans_data(const Dims& shape) {
@@ -294,7 +315,7 @@ void cker_matmul(const Dims& sizes, bool rhs_const) {
   const Buffer lhs(f32, {sizes[0], sizes[1], sizes[2]}), rhs(f32, {sizes[0], sizes[2], sizes[3]});
   const Buffer y(f32, {sizes[0], sizes[1], sizes[3]});
   const BatchMatmul plan({lhs.desc, rhs.desc, y.desc});
-  const PackedWeight packed = plan.pack(rhs);
+  const PackedWeight packed = plan.pack(rhs, Threads(1));
   nnfw::cker::Shape lhs_shape, rhs_shape, output_shape;
   lhs_shape.BuildFrom(lhs.desc.shape);
   rhs_shape.BuildFrom(rhs.desc.shape);
@@ -365,7 +386,7 @@ int main(int argc, char** argv) {
   using namespace tilewright;
   if (argc > 1) filter = argv[1];
   setenv("TILEWRIGHT_ACL_LIMITS", "off", 1);  // one of the matrix products has B*K = 65536
-  std::printf("%s, %d threads\n%-44s %9s %9s %6s\n", std::string(name_of(default_isa())).c_str(), num_threads(),
+  std::printf("%s, %d threads\n%-48s %9s %9s %6s\n", std::string(name_of(default_isa())).c_str(), num_threads(),
               "median ms", "native", "front end", "ratio");
   run_all();
   return all_passed ? 0 : 1;
