@@ -47,7 +47,9 @@ Expected expected_output(const Conv3dSpec& spec, const Array& x, const Array& w,
   if (direct) return Expected::summed(values, magnitude, depth + 3);
   // An algorithm that transforms its operands mixes the errors of neighbouring outputs, and magnifies them.
   Expected expected = Expected::summed(values, magnitude, depth + 1000);
-  if (values.size() > 0) expected.slack = Array(values.shape, std::ranges::max(expected.slack.values));
+  double largest = 0;
+  for (const double slack : expected.slack.values) largest = std::fmax(largest, slack);
+  expected.slack = Array(values.shape, largest);
   return expected;
 }
 
