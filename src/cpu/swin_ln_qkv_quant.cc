@@ -63,8 +63,7 @@ class FusedLnQkv final : public Routine {
         bias_(config.bias ? reader_of(*config.bias, kernels) : ColumnReader()),
         row_pitch_(spread_pitch(channels_)),
         left_pitch_(spread_pitch(ceil_div(channels_, kernels.i8.group))),
-        work_per_token_(static_cast<double>(channels_ / kernels.i8.group + 8) * 3 * static_cast<double>(channels_) /
-                        kernels.lanes),
+        work_per_token_(static_cast<double>(left_pitch_ + 8) * 3 * static_cast<double>(channels_) / kernels.lanes),
         needs_{buffers(panels_.width()).size, buffers(panels_.cached_columns()).size,
                panels_.size() <= most_shared_bytes ? round_up(panels_.size(), cache_line) : 0} {}
 
