@@ -89,7 +89,8 @@ aclError aclrtDestroyEvent(aclrtEvent event) {
 }
 
 aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
-  return runtime_call(__func__, [&, function = __func__] {
+  const char* function = __func__;
+  return runtime_call(function, [&] {
     const auto target = handles<Event>().get(event, "event");
     const auto record = std::make_shared<Record>();
     // Queued before it is published: every wait is then for work queued earlier, so streams cannot deadlock.
@@ -99,7 +100,8 @@ aclError aclrtRecordEvent(aclrtEvent event, aclrtStream stream) {
 }
 
 aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream) {
-  return runtime_call(__func__, [&, function = __func__] {
+  const char* function = __func__;
+  return runtime_call(function, [&] {
     const auto target = handles<Event>().get(event, "event");
     enqueue(stream, function, [target, record = target->latest()] { target->forget(record); });
   });
@@ -112,7 +114,8 @@ aclError aclrtSynchronizeEvent(aclrtEvent event) {
 }
 
 aclError aclrtStreamWaitEvent(aclrtStream stream, aclrtEvent event) {
-  return runtime_call(__func__, [&, function = __func__] {
+  const char* function = __func__;
+  return runtime_call(function, [&] {
     enqueue(stream, function, [record = latest_record(event)] {
       if (record) record->wait();
     });

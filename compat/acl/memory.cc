@@ -144,8 +144,8 @@ aclError aclrtMemcpy(void* dst, size_t destMax, const void* src, size_t count, a
 
 aclError aclrtMemcpyAsync(void* dst, size_t destMax, const void* src, size_t count, aclrtMemcpyKind kind,
                           aclrtStream stream) {
-  return runtime_call(
-      __func__, [=, function = __func__] { enqueue(stream, function, copy_task(dst, destMax, src, count, kind)); });
+  const char* function = __func__;
+  return runtime_call(function, [=] { enqueue(stream, function, copy_task(dst, destMax, src, count, kind)); });
 }
 
 aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count) {
@@ -153,6 +153,6 @@ aclError aclrtMemset(void* devPtr, size_t maxCount, int32_t value, size_t count)
 }
 
 aclError aclrtMemsetAsync(void* devPtr, size_t maxCount, int32_t value, size_t count, aclrtStream stream) {
-  return runtime_call(
-      __func__, [=, function = __func__] { enqueue(stream, function, fill_task(devPtr, maxCount, value, count)); });
+  const char* function = __func__;
+  return runtime_call(function, [=] { enqueue(stream, function, fill_task(devPtr, maxCount, value, count)); });
 }
