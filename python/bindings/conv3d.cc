@@ -110,6 +110,9 @@ nb::object conv3d(nb::handle x, nb::handle weight, nb::handle bias, nb::handle s
                       .output_format = call.format("out_layout", out_layout.is_none() ? layout : out_layout),
                       .weight_shape = call.optional_dims("weight_shape", weight_shape),
                       .algorithm = read_algorithm(call, algorithm)};
+  if (config.weight_format == Format::FRACTAL_Z_3D && !config.weight_shape) {
+    call.argument("weight_shape", weight_shape).fail("(the logical one) is needed for FRACTAL_Z_3D");
+  }
   config.padding = read_padding(call, padding, config);
   const bool unbatched = !is_blocked(config.input_format) && config.input.rank() == volume_rank - 1;
   if (unbatched) config.input = with_batch(config.input);

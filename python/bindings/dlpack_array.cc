@@ -40,6 +40,14 @@ void check_device(const Argument& argument, int type) {
   }
 }
 
+int declared_device(const Argument& argument) {
+  // Producers give the type as an IntEnum.
+  int type = 0;
+  const nb::object declared = argument.value.attr("__dlpack_device__")()[0];
+  if (!nb::try_cast(declared, type)) argument.fail("has the unknown DLPack device type " + to_text(declared));
+  return type;
+}
+
 Lent borrow(const Argument& argument, Access access) {
   nb::ndarray<> writable;
   if (access == Access::write && nb::try_cast(argument.value, writable, false)) return Lent(writable);
@@ -56,7 +64,7 @@ bool is_dlpack_producer(nb::handle value) {
 }
 
 Array import_dlpack(const Argument& argument, Access access) {
-  check_device(argument, static_cast<int>(nb::int_(argument.value.attr("__dlpack_device__")()[0])));
+  check_device(argument, declared_device(argument));
   auto lent = std::make_unique<Lent>(borrow(argument, access));
   check_device(argument, lent->device_type());
   argument.check_rank(lent->ndim());

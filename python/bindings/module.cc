@@ -26,6 +26,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
 Definition::Definition(void (*define)(nb::module_&)) { definitions().push_back(define); }
 
 NB_MODULE(_core, module) {
+  // Any library that holds on to a Constant at exit would otherwise make nanobind print a page of warnings.
+  nb::set_leak_warnings(false);
   load_numpy();
   nb::register_exception_translator(translate_error);
   for (const auto define : definitions()) define(module);

@@ -28,8 +28,9 @@ def info(threads: Threads = 0) -> None:
     """Show the version, the instruction sets, the threads and this machine's measured peak."""
     tw.set_num_threads(threads)
     isa = tw.default_isa()
-    dtypes = ("float32", "float16", "bfloat16", "int8")
-    peaks = {dtype: max(tw.measure_peak(dtype) for _ in range(measure.ROUNDS)) for dtype in dtypes}
+    peaks = dict.fromkeys(("float32", "float16", "bfloat16", "int8"), 0.0)
+    for _ in range(measure.ROUNDS):
+        peaks = measure.raise_peaks(peaks)
     print(f"Tilewright {tw.__version__}")
     print(f"Instruction set: {isa} (available: {', '.join(tw.available_isas())})")
     print(f"Threads: {tw.get_num_threads()}")

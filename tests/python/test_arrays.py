@@ -3,6 +3,7 @@
 import pickle
 import sys
 import tracemalloc
+from enum import IntEnum
 from functools import partial
 from types import SimpleNamespace
 
@@ -106,7 +107,7 @@ def test_a_producer_gets_its_own_kind_back():
 
 class OnGpu(Producer):
     def __dlpack_device__(self):
-        return (2, 0)
+        return (IntEnum("Device", "CPU CUDA").CUDA, 0)
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,11 @@ def copy_time(bytes_moved: int) -> float:
         )
 
 
+def raise_peaks(peaks: dict[str, float]) -> dict[str, float]:
+    """Measures each dtype's peak once more, and keeps the higher figure."""
+    return {dtype: max(peak, tw.measure_peak(dtype)) for dtype, peak in peaks.items()}
+
+
 def measure(cases: Iterable[Case], report: Callable[[str], None]) -> tuple[list[Measurement], dict[str, float]]:
     """Returns the measurements, and the peak operations per second by dtype. `report` is told of each step."""
     measurements = [Measurement(case, case.run()) for case in cases]
@@ -65,7 +70,7 @@ def measure(cases: Iterable[Case], report: Callable[[str], None]) -> tuple[list[
             each.seconds = min(each.seconds, best_time(partial(each.case.run, out=each.result)))
             if not each.case.operations:
                 each.copy_seconds = min(each.copy_seconds, copy_time(each.bytes_moved))
-        peaks = {dtype: max(peak, tw.measure_peak(dtype)) for dtype, peak in peaks.items()}
+        peaks = raise_peaks(peaks)
     # The checks come last, because the threads of NumPy's BLAS keep spinning for a while after a product.
     for each in measurements:
         report(f"Checking {each.case.operator}")
