@@ -22,6 +22,7 @@ struct Block {
   Pin bytes;
   std::size_t size = 0;
   std::string_view allocator;
+  std::uint64_t serial = 0;
 };
 
 std::uintptr_t number_of(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
@@ -37,6 +38,7 @@ class Blocks {
     }
     Block block{std::shared_ptr<void>(address, std::free), size, allocator};
     const std::lock_guard lock(mutex_);
+    block.serial = ++allocated_;
     blocks_.emplace(number_of(address), std::move(block));
     return address;
   }
@@ -63,6 +65,7 @@ class Blocks {
  private:
   std::mutex mutex_;
   std::map<std::uintptr_t, Block> blocks_;
+  std::uint64_t allocated_ = 0;
 };
 
 Pin pin_argument(const void* address, std::size_t count, const char* name) {
@@ -102,7 +105,7 @@ Pin pin(const void* address, std::uint64_t size, const char* name) {
   return block.bytes;
 }
 
-bool is_in_block(const void* address) { return immortal<Blocks>().containing(address).bytes != nullptr; }
+std::uint64_t block_serial(const void* address) { return immortal<Blocks>().containing(address).serial; }
 
 }  // namespace tilewright::acl
 

@@ -18,7 +18,8 @@ using Pin = std::shared_ptr<const void>;
 /// Pins the block that holds `address`. Fails, naming the argument, if `size` bytes from there overrun it.
 Pin pin(const void* address, std::uint64_t size, const char* name);
 
-bool is_in_block(const void* address);
+/// Tells apart the blocks that come to lie at one address: the serial number of the live one there, or 0 for none.
+std::uint64_t block_serial(const void* address);
 
 /// A copy for the caller, who releases it with free().
 template <typename T>

@@ -83,11 +83,11 @@ Tensor Operand::resolve(Pin& pinned) const {
 }
 
 Pin Operand::pin_storage(const Storage& storage) const {
-  Pin pinned = pin(storage.address, static_cast<std::uint64_t>(end_), name_);
-  require(pinned || !storage.was_in_block, "the memory of ", name_, " has been freed");
+  require(storage.block == 0 || storage.block == block_serial(storage.address), "the memory of ", name_,
+          " has been freed");
   require(reinterpret_cast<std::uintptr_t>(storage.address) % static_cast<unsigned>(size_of(desc_.dtype)) == 0,
           "the data of ", name_, " is not aligned for ", desc_.dtype);
-  return pinned;
+  return pin(storage.address, static_cast<std::uint64_t>(end_), name_);
 }
 
 }  // namespace tilewright::acl

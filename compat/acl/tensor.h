@@ -12,10 +12,10 @@ namespace tilewright::acl {
 /// The address of a tensor's storage.
 struct Storage {
   Storage() = default;
-  explicit Storage(void* start) : address(start), was_in_block(is_in_block(start)) {}
+  explicit Storage(void* start) : address(start), block(block_serial(start)) {}
 
   void* address = nullptr;
-  bool was_in_block = false;  ///< tells a block that has since been freed from the caller's own memory
+  std::uint64_t block = 0;  ///< the serial number of the block that it was in; 0 for the caller's own memory
 };
 
 /// What an aclTensor stands for. It never changes.

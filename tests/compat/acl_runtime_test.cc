@@ -259,6 +259,9 @@ TEST_F(AclExecutor, FirstPhaseMistakes) {
 TEST_F(AclExecutor, NoticesMemoryFreedBetweenThePhases) {
   const auto workspace = device_memory(planned.size);
   a = {};
+  // One of these is likely to get the freed address, which must not hide the mistake.
+  std::vector<DeviceTensor> later(20);
+  for (DeviceTensor& tensor : later) tensor = DeviceTensor(spec);
   EXPECT_TRUE(fails(aclnnMatmul(workspace.get(), planned.size, planned.executor, nullptr), 161002,
                     "the memory of self has been freed"));
 }

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <chrono>
 #include <cmath>
+#include <cstring>
 #include <thread>
 
 #include "lib/conv/conv3d/conv3d_api.h"
@@ -240,6 +241,23 @@ TEST_F(AscendConv3dCalls, TensorsOfKnownSizeAreNotOverrun) {
   conv.SetInput({});
   EXPECT_TRUE(refuses([&] { iterate(); }, {"Conv3D::SetInput", "no buffer"}));
   EXPECT_TRUE(problem.output.untouched());
+}
+
+// Where the rest of a whole output would lie, this buffer has the weight.
+TEST_F(AscendConv3dCalls, TheOutputMayHoldJustTheBlock) {
+  problem.run(problem.split(1), /*with_bias=*/false);
+  const int64_t weights = problem.weight.desc().element_count(), slice = problem.output.desc().strides[1];
+  const TestTensor both(TensorDesc(DType::f16, {weights + slice}));
+  std::copy_n(static_cast<half*>(problem.weight.data()), weights, static_cast<half*>(both.data()));
+  set_up();
+  conv.SetWeight(global<half>(both));
+  conv.SetSingleOutputShape(37, 1, 42);
+  conv.SetInputStartPosition(6, 0);
+  conv.IterateAll(global<half>(both)[weights]);
+  conv.End();
+  EXPECT_EQ(std::memcmp(static_cast<half*>(both.data()) + weights,
+                        static_cast<half*>(problem.output.data()) + 3 * slice, slice * sizeof(half)),
+            0);
 }
 
 /// The message of GetTiling after one more call of a setter; empty if it succeeds.

@@ -13,8 +13,9 @@ fi
 
 for sanitizer; do
   build=$builds/$sanitizer
+  # Tracking scopes keeps the kernels' vectors out of registers, which makes them several times slower to compile.
   cmake -S . -B "$build" -G Ninja --log-level=WARNING -DTILEWRIGHT_TESTS=ON -DCMAKE_BUILD_TYPE=None \
-    -DCMAKE_CXX_FLAGS="-fsanitize=$sanitizer -g1" > /dev/null
+    -DCMAKE_CXX_FLAGS="-fsanitize=$sanitizer -fno-sanitize-address-use-after-scope -g1" > /dev/null
   cmake --build "$build" --parallel "$(getconf _NPROCESSORS_ONLN)" --target acl_runtime_test
   # ThreadSanitizer cannot see libgomp's barriers, so there each operator runs on its stream's thread alone.
   threads=2
