@@ -11,6 +11,7 @@ struct Torch {
   nb::handle tensor_type;
   nb::handle dtype_type;
   nb::handle strided;
+  nb::handle is_tracing;
   std::array<nb::handle, dtype_count> dtypes;  ///< None where this version lacks the type
 };
 Torch torch;
@@ -18,10 +19,11 @@ Torch torch;
 bool torch_is_loaded() {
   if (torch.module.is_valid()) return true;
   const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-  if (!module.is_valid() || !nb::hasattr(module, "Tensor")) return false;
+  if (!module.is_valid() || !nb::hasattr(module, "Tensor") || !nb::hasattr(module, "jit")) return false;
   torch.tensor_type = nb::getattr(module, "Tensor").release();
   torch.dtype_type = nb::getattr(module, "dtype").release();
   torch.strided = nb::getattr(module, "strided").release();
+  torch.is_tracing = nb::getattr(module.attr("jit"), "is_tracing").release();
   for (int i = 0; i < dtype_count; ++i) {
     torch.dtypes[i] = nb::getattr(module, std::string(name_of(static_cast<DType>(i))).c_str(), nb::none()).release();
   }
@@ -59,6 +61,8 @@ DType import_torch_dtype(const Argument& argument, nb::handle dtype) {
 
 Tensor import_torch(const Argument& argument, Access access) {
   const nb::handle tensor = argument.value;
+  // A trace would record the result's allocation and nothing else, and so replay garbage.
+  if (is_true(torch.is_tracing())) argument.fail("is under torch.jit.trace, which cannot record the operators");
   if (!is_true(tensor.attr("is_cpu"))) argument.fail_device("device " + to_text(tensor.attr("device")));
   if (!torch.strided.is(tensor.attr("layout")) || is_true(tensor.attr("is_nested"))) {
     argument.fail("must be a strided tensor, not a sparse, nested or opaque one", Error::Kind::type);

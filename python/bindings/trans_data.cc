@@ -12,10 +12,14 @@ Dims result_shape(const Call& call, const TransDataConfig& config, std::optional
     call.argument("shape", {})
         .fail("(the logical one) is needed to unpack " + std::string(name_of(config.input_format)));
   }
-  const Dims logical = config.shape ? *config.shape : logical_shape(config.input_format, config.input.shape);
   const bool grouped = config.output_format == Format::FRACTAL_Z || config.output_format == Format::FRACTAL_Z_3D;
-  return stored_shape(config.output_format, logical, c0.value_or(default_c0(config.input.dtype)),
-                      grouped ? config.groups : 1);
+  try {
+    const Dims logical = config.shape ? *config.shape : logical_shape(config.input_format, config.input.shape);
+    return stored_shape(config.output_format, logical, c0.value_or(default_c0(config.input.dtype)),
+                        grouped ? config.groups : 1);
+  } catch (const Error& error) {
+    throw Error(std::string("trans_data: ") + error.what(), error.kind());
+  }
 }
 
 nb::object trans_data(nb::handle x, nb::handle src, nb::handle dst, nb::handle shape, nb::handle c0, nb::handle groups,

@@ -1,5 +1,6 @@
 """Constants, the plan cache and threads."""
 
+import multiprocessing
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -126,6 +127,21 @@ def test_the_thread_count_does_not_change_the_bits(rng):
         assert tw.get_num_threads() == count
         results.add(tw.matmul(a, b).tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+def test_a_forked_child_can_run_operators():
+    a = ones(512, 512)
+
+    def check():
+        assert (tw.matmul(a, a) == 512).all()
+
+    tw.set_num_threads(2)
+    check()
+    child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize(("error", "count"), [(ValueError, -1), (ValueError, 2**32 + 1), (TypeError, 2.0)])

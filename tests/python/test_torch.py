@@ -101,6 +101,12 @@ def test_autograd_notices_an_overwritten_tensor():
         loss.backward()
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_tracing_is_refused():
+    with pytest.raises(ValueError, match="cannot record"):
+        torch.jit.trace(lambda x: tw.matmul(x, x), torch.ones(2, 2))
+
+
 @pytest.mark.parametrize(
     ("error", "message", "name", "spoil"),
     [

@@ -55,7 +55,7 @@ def test_grouped_weights_are_block_diagonal(rng):
         ("shape .* is needed to unpack NC1HWC0", "NC1HWC0", "NCHW", {}),
         ("trans_data", "NC1HWC0", "NCHW", {"shape": (1, 40, 2, 2)}),
         ("c0 is 8, but x has shape", "NC1HWC0", "NCHW", {"shape": (1, 3, 2, 2), "c0": 8}),
-        ("NCHW", "NCDHW", "NCHW", {}),
+        ("trans_data: NCHW", "NCDHW", "NCHW", {}),
         ("dst is not a format", "NCDHW", "ndhwc", {}),
         ("(?i)c0", "NCDHW", "NDC1HWC0", {"c0": -1}),
         ("groups", "NCDHW", "FRACTAL_Z_3D", {"groups": 0}),
