@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <optional>
 
+#include "tilewright/activation.h"
 #include "tilewright/format.h"
+#include "tilewright/group_norm.h"
 #include "tilewright/plan.h"
 
 namespace tilewright {
@@ -32,10 +34,15 @@ struct Padding3 {
 enum class ConvAlgorithm : std::uint8_t {
   automatic,  ///< chosen from the shapes and the instruction set
   direct,     ///< a NaN or infinity reaches only the outputs whose window holds it
+  winograd,   ///< needs a 3x3 plane kernel at stride and dilation 1, at most 8 deep; a NaN or infinity fills its tile
 };
 
-/// Cross-correlation plus bias, with the argument meanings of torch.nn.functional.conv3d. Each tensor may be of any
-/// float type. Padding channels of an NDC1HWC0 output are written as zero; those of an input are never read.
+/// Cross-correlation plus bias, with the argument meanings of torch.nn.functional.conv3d, and the layers around it:
+///
+///   output = activation(convolution(input_norm(input)) + bias + residual)
+///
+/// Each tensor may be of any float type. Padding channels of an NDC1HWC0 output are written as zero; those of an input
+/// are never read. An output that is a slice of a larger tensor concatenates at no cost.
 struct Conv3dConfig {
   TensorDesc input{};                ///< logically [N,Cin,D,H,W]
   TensorDesc weight{};               ///< logically [Cout,Cin/groups,kD,kH,kW]
@@ -51,6 +58,11 @@ struct Conv3dConfig {
   std::optional<Dims> weight_shape{};    ///< the logical shape; needed for FRACTAL_Z_3D
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;
   Isa isa = Isa::automatic;
+  std::optional<TensorDesc> residual{};  ///< of the output's shape and format; may be the very same view
+  Activation activation{};
+  /// A second output, float32 [N,Cout,2]: each channel's mean and biased variance before rounding, for a Norm.
+  std::optional<TensorDesc> statistics{};
+  std::optional<Norm> input_norm{};  ///< the zero padding is added after it; without statistics, it costs a pass
 };
 
 struct Conv3dArgs {
@@ -58,6 +70,9 @@ struct Conv3dArgs {
   Weight weight{};
   ConstTensor bias{};
   Tensor output{};
+  ConstTensor residual{};
+  Tensor statistics{};
+  NormArgs input_norm{};
 };
 
 /// One block of one batch item's output.
@@ -82,6 +97,7 @@ class Conv3d : public WeightedPlan {
   /// Computes one block on the calling thread, with the bits that run() gives it. `args` are the whole tensors. No
   /// output outside the block is touched, except that a block with the last channel also zeroes its padding channels.
   /// Only the block must not overlap the other arguments. workspace(Threads(1)) gives the sizes.
+  /// A plan that writes statistics has no tiles, and one with a residual or an activation cannot accumulate.
   void run_tile(const Conv3dArgs& args, const Conv3dTile& tile, Workspace workspace) const;
   void run_tile(const Conv3dArgs& args, const Conv3dTile& tile) const;
 };

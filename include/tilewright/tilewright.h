@@ -1,11 +1,14 @@
 // The whole public interface.
 #pragma once
 
+#include "tilewright/activation.h"
 #include "tilewright/batch_matmul.h"
 #include "tilewright/conv3d.h"
+#include "tilewright/conv_transpose3d.h"
 #include "tilewright/dtype.h"
 #include "tilewright/error.h"
 #include "tilewright/format.h"
+#include "tilewright/group_norm.h"
 #include "tilewright/machine.h"
 #include "tilewright/matmul.h"
 #include "tilewright/plan.h"

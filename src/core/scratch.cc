@@ -31,17 +31,18 @@ struct FreeSpareAtExit {
 WorkspaceSize ScratchNeeds::total(int workers) const {
   if (most_per_worker == 0) return {};
   // One more line lets a workspace start at any address.
-  return {static_cast<std::size_t>(least_per_worker + cache_line),
-          static_cast<std::size_t>(checked_add(shared, checked_mul(workers, most_per_worker) + cache_line))};
+  return {static_cast<std::size_t>(common + least_per_worker + cache_line),
+          static_cast<std::size_t>(checked_add(shared, checked_mul(workers, most_per_worker) + common + cache_line))};
 }
 
 Scratch::Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, bool wants_shared) : workers(wanted) {
   if (needs.most_per_worker == 0) return;
-  const auto least = static_cast<std::size_t>(needs.least_per_worker + cache_line);
+  const auto least = static_cast<std::size_t>(needs.common + needs.least_per_worker + cache_line);
   require(workspace.size() >= least, "the workspace must have at least ", least, " bytes, got ", workspace.size());
   require(workspace.data() != nullptr, "the workspace must not be null");
-  first = workspace.data() + (-reinterpret_cast<std::uintptr_t>(workspace.data()) & (cache_line - 1));
-  Index room = static_cast<Index>(workspace.size()) - cache_line;
+  common = workspace.data() + (-reinterpret_cast<std::uintptr_t>(workspace.data()) & (cache_line - 1));
+  first = common + needs.common;
+  Index room = static_cast<Index>(workspace.size()) - cache_line - needs.common;
   if (wants_shared && needs.shared > 0 &&
       room - needs.shared >= wanted * std::max(needs.least_per_worker, needs.most_per_worker / 2)) {
     shared = first;
@@ -54,6 +55,7 @@ Scratch::Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, boo
     workers = std::max(workers, 1);
     share = std::min(share, round_down(room / workers, cache_line));
   }
+  pitch = share;
 }
 
 void FreeAligned::operator()(std::byte* bytes) const { ::operator delete[](bytes, std::align_val_t{cache_line}); }

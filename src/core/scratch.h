@@ -30,6 +30,7 @@ struct ScratchNeeds {
   Index least_per_worker = 0;
   Index most_per_worker = 0;
   Index shared = 0;  ///< optional: room to pack the whole weight once for all workers
+  Index common = 0;  ///< required, for all workers
 
   [[nodiscard]] WorkspaceSize total(int workers) const;
 };
@@ -39,10 +40,12 @@ struct Scratch {
   /// Uses up to `wanted` workers. Throws if the workspace is smaller than the least.
   Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, bool wants_shared);
 
-  [[nodiscard]] std::byte* of(int worker) const { return first + worker * share; }
+  [[nodiscard]] std::byte* of(int worker) const { return first + worker * pitch; }
 
   std::byte* shared = nullptr;  ///< null if unwanted, or if there is no room
+  std::byte* common = nullptr;
   std::byte* first = nullptr;
+  Index pitch = 0;
   Index share = 0;
   int workers = 1;
 };

@@ -18,6 +18,7 @@ struct ProductTask {
   Index strip;  ///< rows gathered at a time
   Sums sums;
   bool sums_hold_all_rows;  ///< if not, they hold one strip, which is enough only for a single block
+  Lookahead* lookahead = nullptr;
 };
 
 /// gather(rows, block) returns those rows' LeftRows for that block. scatter(rows, sums) takes their complete sums.
@@ -38,7 +39,8 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
                         .rows = rows.size(),
                         .columns = 0,
                         .accumulate = block > 0,
-                        .distant_sums = task.sums_hold_all_rows && task.rows > task.strip};
+                        .distant_sums = task.sums_hold_all_rows && task.rows > task.strip,
+                        .lookahead = task.lookahead};
       for (Index column = 0; column < task.columns.size(); column += panels.width()) {
         args.panel = first_panel + column * column_size;
         args.sums = sums.at(0, column).data;
@@ -55,6 +57,11 @@ constexpr Index spread_pitch(Index words) {
   constexpr Index line = cache_line / word_size;
   const Index pitch = round_up(words, line);
   return pitch % (8 * line) == 0 ? pitch + line : pitch;
+}
+
+/// The panels of a matrix of `columns` that hold those `wanted`.
+constexpr Range whole_panels(Range wanted, Index width, Index columns) {
+  return {round_down(wanted.begin, width), std::min(round_up(wanted.end, width), columns)};
 }
 
 /// The most rows and columns that one task takes.

@@ -48,6 +48,8 @@ class ColumnReader {
  public:
   ColumnReader() = default;
   ColumnReader(const Kernels& kernels, DType dtype, Index stride);
+  ColumnReader(const Kernels& kernels, const TensorDesc& vector)
+      : ColumnReader(kernels, vector.dtype, vector.shape[0] > 1 ? vector.strides[0] : 0) {}
 
   /// Returns the values of `columns`, either in place or in `buffer`. A null `data` gives null.
   const void* read(const std::byte* data, Range columns, void* buffer) const;

@@ -8,21 +8,16 @@ namespace tilewright::detail {
 /// Row-major float32 or int32 sums.
 struct Sums {
   [[nodiscard]] Sums at(Index row, Index column) const { return {data + (row * pitch + column) * word_size, pitch}; }
+  [[nodiscard]] float* floats() const { return reinterpret_cast<float*>(data); }
 
   std::byte* data;
   Index pitch;
 };
 
-/// result = (sums + bias) * scale, plus what the output holds if `accumulate`. Pointers are per column and may be null.
-struct Epilogue {
-  [[nodiscard]] Epilogue from(Index column) const {
-    return {bias == nullptr ? nullptr : static_cast<const std::byte*>(bias) + column * word_size,
-            scale == nullptr ? nullptr : scale + column, accumulate};
-  }
-
-  const void* bias = nullptr;
-  const float* scale = nullptr;
-  bool accumulate = false;
+/// A block that is added to the results.
+struct Addend {
+  Block block;
+  const Converter& widen;
 };
 
 class Scatter {
@@ -32,16 +27,18 @@ class Scatter {
   /// Rounds once. The sums are overwritten, and may be the output itself.
   void operator()(Sums sums, const Epilogue& epilogue, const Block& output) const;
 
+  /// The same in two steps, between which the results are 32 bits wide and can be read. `addend` may be null.
+  void finish(Sums sums, const Epilogue& epilogue, Index rows, Index columns, const Addend* addend = nullptr) const;
+  void store(Sums results, const Block& output) const { narrow_.scatter(results.data, results.pitch, output); }
+
  private:
   [[nodiscard]] FinishArgs in_place(Sums sums, const Epilogue& epilogue, Index rows, Index columns) const;
-  void accumulate(Sums sums, const Epilogue& epilogue, const Block& output) const;
 
   bool integer_;
-  bool sums_are_results_;  // unless there is a bias or a scale
+  bool sums_are_results_;  // unless there is an epilogue
   FinishKernel finish_;
-  FinishKernel finish_wide_;  // to 32 bits, for outputs that are then transposed
+  FinishKernel finish_wide_;
   Converter narrow_;
-  Converter widen_;
 };
 
 }  // namespace tilewright::detail

@@ -28,10 +28,6 @@ constexpr Index strip = 24;
 constexpr Index most_rows = 4 * strip;
 constexpr Index most_shared_bytes = 16 << 20;
 
-ColumnReader reader_of(const TensorDesc& desc, const Kernels& kernels) {
-  return {kernels, desc.dtype, desc.shape[0] > 1 ? desc.strides[0] : 0};
-}
-
 /// One of q, k and v, as a matrix of tokens in window order by channels.
 struct HeadMatrix {
   explicit HeadMatrix(const TensorDesc& desc) : tokens(axis_of(desc, 2)), channels(axis_of(desc, 3)) {
@@ -55,12 +51,12 @@ class FusedLnQkv final : public Routine {
         narrow_(kernels, DType::f32, config.q.dtype),
         normalize_(kernels.normalize(kernels.i8.left_type)),
         scatter_(kernels, DType::i32, config.q.dtype),
-        gamma_(reader_of(config.gamma, kernels)),
-        beta_(reader_of(config.beta, kernels)),
-        quant_scale_(reader_of(config.quant_scale, kernels)),
-        quant_offset_(reader_of(config.quant_offset, kernels)),
-        dequant_scale_(reader_of(config.dequant_scale, kernels)),
-        bias_(config.bias ? reader_of(*config.bias, kernels) : ColumnReader()),
+        gamma_(kernels, config.gamma),
+        beta_(kernels, config.beta),
+        quant_scale_(kernels, config.quant_scale),
+        quant_offset_(kernels, config.quant_offset),
+        dequant_scale_(kernels, config.dequant_scale),
+        bias_(config.bias ? ColumnReader(kernels, *config.bias) : ColumnReader()),
         row_pitch_(spread_pitch(channels_)),
         left_pitch_(spread_pitch(ceil_div(channels_, kernels.i8.group))),
         work_per_token_(static_cast<double>(left_pitch_ + 8) * 3 * static_cast<double>(channels_) / kernels.lanes),

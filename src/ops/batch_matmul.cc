@@ -12,7 +12,6 @@ namespace {
 using namespace detail;
 
 constexpr std::string_view name = "batch_matmul";
-constexpr std::string_view no_parameter = "an unused argument";
 
 TensorDesc view_of(std::string_view operand, TensorDesc desc, bool adjoint) {
   check_desc(operand, desc);
@@ -39,10 +38,9 @@ Dims shape_of(const BatchMatmulConfig& config, const ProductViews& views) {
 std::shared_ptr<const PlanImpl> plan(const BatchMatmulConfig& config) {
   const ProductViews views = views_of(config);
   check_shape("output", config.output, shape_of(config, views));
-  return plan_product(
-      name, config.isa,
-      {{"lhs", config.lhs}, {"rhs", config.rhs}, {no_parameter, {}}, {no_parameter, {}}, {"output", config.output}},
-      views);
+  return plan_product(name, config.isa,
+                      {{"lhs", config.lhs}, {"rhs", config.rhs}, no_parameter, no_parameter, {"output", config.output}},
+                      views);
 }
 
 }  // namespace
@@ -54,8 +52,7 @@ Dims BatchMatmul::output_shape(const BatchMatmulConfig& config) {
 }
 
 void BatchMatmul::run(const BatchMatmulArgs& args, Workspace workspace, const Threads& threads) const {
-  static const ConstTensor none;
-  impl().run({args.lhs, args.rhs, none, none, args.output}, workspace, threads);
+  impl().run({args.lhs, args.rhs, no_argument, no_argument, args.output}, workspace, threads);
 }
 
 void BatchMatmul::run(const BatchMatmulArgs& args, const Threads& threads) const {

@@ -2,9 +2,9 @@
 
 #include "core/check.h"
 #include "core/tensor_checks.h"
-#include "cpu/conv/conv3d.h"
+#include "cpu/conv/methods.h"
 #include "cpu/dispatch.h"
-#include "ops/plan_impl.h"
+#include "ops/volume.h"
 
 namespace tilewright {
 namespace {
@@ -12,23 +12,6 @@ namespace {
 using namespace detail;
 
 constexpr std::string_view name = "conv3d";
-
-/// The most for a stride, a dilation or a padding. Products of one with an extent of a box then fit in 64 bits.
-constexpr Index most_step = Index{1} << 40;
-
-Dims dims_of(const Size3& size) { return {size[0], size[1], size[2]}; }
-
-void check_steps(std::string_view parameter, const Size3& values, Index least) {
-  for (const Index value : values) {
-    require(value >= least && value <= most_step, parameter, " must be from ", least, " to 2^40, got ",
-            dims_of(values));
-  }
-}
-
-void check_format(std::string_view parameter, Format format, Format blocked) {
-  require(format == Format::NCDHW || format == Format::NDHWC || format == blocked, parameter,
-          " must be NCDHW, NDHWC or ", name_of(blocked), ", got ", name_of(format));
-}
 
 /// The logical shapes.
 struct Shapes {
@@ -52,18 +35,8 @@ Dims weight_shape_of(const Conv3dConfig& config) {
 }
 
 Dims input_shape_of(const Conv3dConfig& config, const Dims& weight) {
-  check_desc("input", config.input);
-  check_format("input_format", config.input_format, Format::NDC1HWC0);
-  const Dims& stored = config.input.shape;
-  const Index channels = config.groups * weight[1];
-  if (config.input_format == Format::NDC1HWC0) {
-    require(stored.size() == 6, "input: NDC1HWC0 needs rank 6, got shape ", stored);
-    return {stored[0], channels, stored[1], stored[3], stored[4]};
-  }
-  const Dims shape = named("input", [&] { return logical_shape(config.input_format, stored); });
-  require(shape[1] == channels, "input must have ", channels, " channels for a weight of shape ", weight,
-          " and groups = ", config.groups, ", got ", shape[1], " in ", name_of(config.input_format), " shape ", stored);
-  return shape;
+  return input_shape(config.input, config.input_format, config.groups * weight[1],
+                     join("a weight of shape ", weight, " and groups = ", config.groups));
 }
 
 Shapes shapes_of(const Conv3dConfig& config) {
@@ -87,56 +60,72 @@ Shapes shapes_of(const Conv3dConfig& config) {
 
 ConvProblem problem_of(const Conv3dConfig& config) {
   const Shapes shapes = shapes_of(config);
-  check_format("output_format", config.output_format, Format::NDC1HWC0);
-  require(config.algorithm <= ConvAlgorithm::direct, "unknown algorithm ", static_cast<int>(config.algorithm));
-  const Layout input = layout_of("input", config.input, config.input_format, shapes.input).axes;
-  const Layout output = layout_of("output", config.output, config.output_format, shapes.output).axes;
-  ConvProblem problem{.groups = config.groups,
-                      .group_inputs = shapes.weight[1],
-                      .group_outputs = shapes.weight[0] / config.groups,
-                      .input_type = config.input.dtype,
-                      .weight_type = config.weight.dtype,
-                      .output_type = config.output.dtype,
-                      .input_channels = input[1],
-                      .output_channels = output[1],
-                      .weight = layout_of("weight", config.weight, config.weight_format, shapes.weight, config.groups),
-                      .bias = config.bias,
-                      .algorithm = config.algorithm};
-  check_float("input", config.input);
+  ConvProblem problem = volume_problem({config.input, config.input_format, shapes.input},
+                                       {config.output, config.output_format, shapes.output}, config.activation);
+  problem.groups = config.groups;
+  problem.group_inputs = shapes.weight[1];
+  problem.group_outputs = shapes.weight[0] / config.groups;
+  problem.weight_type = config.weight.dtype;
+  problem.weight = layout_of("weight", config.weight, config.weight_format, shapes.weight, config.groups);
   check_float("weight", config.weight);
-  check_float("output", config.output);
-  check_writable("output", config.output);
-  if (config.bias) {
-    check_shape("bias", *config.bias, {shapes.weight[0]});
-    check_float("bias", *config.bias);
+  problem.bias = bias_of(config.bias, shapes.weight[0]);
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    ConvAxis& along = problem.axes[axis + 1];
+    along.kernel = shapes.weight[static_cast<int>(axis) + 2];
+    along.stride = config.stride[axis];
+    along.dilation = along.kernel > 1 ? config.dilation[axis] : 1;
+    along.padding = config.padding.before[axis];
   }
-  for (std::size_t axis = 0; axis < sliding_axes; ++axis) {
-    const std::size_t logical = axis == batch_axis ? 0 : axis + 1;
-    ConvAxis& along = problem.axes[axis];
-    along.input = input[logical].extent();
-    along.output = output[logical].extent();
-    along.input_stride = input[logical].inner().stride;
-    along.output_stride = output[logical].inner().stride;
-    if (axis == batch_axis) continue;
-    along.kernel = shapes.weight[static_cast<int>(logical)];
-    along.stride = config.stride[axis - 1];
-    along.dilation = along.kernel > 1 ? config.dilation[axis - 1] : 1;
-    along.padding = config.padding.before[axis - 1];
+
+  if (config.residual)
+    problem.residual = volume_layout("residual", {*config.residual, config.output_format, shapes.output});
+  if (config.input_norm) problem.input_norm = checked_norm(*config.input_norm, shapes.input);
+  if (config.statistics) {
+    check_statistics("statistics", *config.statistics, shapes.output);
+    check_writable("statistics", *config.statistics);
+    problem.statistics = config.statistics;
   }
+  require(config.algorithm <= ConvAlgorithm::winograd, "unknown algorithm ", static_cast<int>(config.algorithm));
+  require(config.algorithm != ConvAlgorithm::winograd || suits_winograd(problem),
+          "the winograd algorithm needs a 3x3 plane kernel at stride and dilation 1, at most 8 deep, got a weight of "
+          "shape ",
+          shapes.weight, ", stride ", dims_of(config.stride), " and dilation ", dims_of(config.dilation));
+  problem.algorithm = config.algorithm;
   return problem;
 }
 
 std::shared_ptr<const PlanImpl> plan(const Conv3dConfig& config) {
   const Kernels& kernels = kernels_for(config.isa);
+  const Norm norm = config.input_norm.value_or(Norm());
   return std::make_shared<PlanImpl>(name, kernels.isa,
                                     std::vector<Parameter>{{"input", config.input},
                                                            {"weight", config.weight, Parameter::weight},
                                                            {"bias", config.bias},
-                                                           {"output", config.output, Parameter::output}},
+                                                           {"output", config.output, Parameter::output},
+                                                           {"residual", config.residual, Parameter::read_in_place},
+                                                           {"statistics", config.statistics, Parameter::output},
+                                                           {"input_norm.statistics", norm.statistics},
+                                                           {"input_norm.gamma", norm.gamma},
+                                                           {"input_norm.beta", norm.beta}},
                                     plan_conv3d(problem_of(config), kernels));
 }
 
+std::array<Argument, 9> arguments_of(const Conv3dArgs& args) {
+  return {args.input,
+          args.weight,
+          args.bias,
+          args.output,
+          args.residual,
+          args.statistics,
+          args.input_norm.statistics,
+          args.input_norm.gamma,
+          args.input_norm.beta};
+}
+
 void check_tile(const ConvProblem& problem, const Conv3dTile& tile) {
+  require(!problem.statistics, "a plan that writes statistics cannot run a tile");
+  require(!tile.accumulate || (!problem.residual && problem.activation.kind == Activation::Kind::none),
+          "a tile cannot accumulate when the plan has a residual or an activation");
   const Index batch = problem.axes[batch_axis].output;
   require(tile.batch >= 0 && tile.batch < batch, "the tile's batch item must be from 0 to below ", batch, ", got ",
           tile.batch);
@@ -161,17 +150,15 @@ Range bytes_of(const ConvProblem& problem, const Conv3dTile& tile) {
     });
     span = {span.begin + reach.begin, span.end + reach.end};
   };
-  const auto along = [&](SlidingAxis axis) {
-    return Axis(problem.axes[axis].output, problem.axes[axis].output_stride);
-  };
+  const auto along = [&](SlidingAxis axis) { return Axis(problem.axes[axis].output, problem.output.strides[axis]); };
   Axis plane = along(width_axis);
   plane.nest_in(along(height_axis).inner());
   const bool last = tile.channels.end == problem.outputs();
   add(along(batch_axis), {tile.batch, tile.batch + 1});
-  add(problem.output_channels, {tile.channels.begin, last ? problem.output_channels.extent() : tile.channels.end});
+  add(problem.output.channels, {tile.channels.begin, last ? problem.output.channels.extent() : tile.channels.end});
   add(along(depth_axis), tile.depth);
   add(plane, tile.plane);
-  return {span.begin * size_of(problem.output_type), span.end * size_of(problem.output_type)};
+  return {span.begin * size_of(problem.output.dtype), span.end * size_of(problem.output.dtype)};
 }
 
 }  // namespace
@@ -197,7 +184,7 @@ Dims Conv3d::output_shape(const Conv3dConfig& config) {
 }
 
 void Conv3d::run(const Conv3dArgs& args, Workspace workspace, const Threads& threads) const {
-  impl().run({args.input, args.weight, args.bias, args.output}, workspace, threads);
+  impl().run(arguments_of(args), workspace, threads);
 }
 
 void Conv3d::run(const Conv3dArgs& args, const Threads& threads) const { run_in_own_workspace(*this, args, threads); }
@@ -206,8 +193,7 @@ void Conv3d::run_tile(const Conv3dArgs& args, const Conv3dTile& tile, Workspace 
   named(name, [&] {
     const auto& routine = static_cast<const ConvRoutine&>(impl().routine());
     check_tile(routine.problem(), tile);
-    const Operands operands =
-        impl().check({args.input, args.weight, args.bias, args.output}, workspace, bytes_of(routine.problem(), tile));
+    const Operands operands = impl().check(arguments_of(args), workspace, bytes_of(routine.problem(), tile));
     routine.run_tile(operands, tile, workspace);
   });
 }

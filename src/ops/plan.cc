@@ -66,6 +66,10 @@ void PlanImpl::check_overlaps(const Operands& operands, Workspace workspace, std
     for (std::size_t second = 0; second < parameters_.size(); ++second) {
       if (second == first || !meet(bytes_of(first), bytes_of(second))) continue;
       const Parameter& other = parameters_[second];
+      if (other.role == Parameter::read_in_place && operands.data[second] == operands.data[first] &&
+          same_view(*parameter.desc, *other.desc)) {
+        continue;
+      }
       require(interleaved(*parameter.desc, *other.desc, operands.data[second] - operands.data[first]), parameter.name,
               " must not overlap ", other.name);
     }

@@ -19,12 +19,17 @@ struct PackedData {
 
 /// A tensor that a plan expects.
 struct Parameter {
-  enum Role { input, weight, output };
+  /// An input that is `read_in_place` may be the very same view as an output.
+  enum Role { input, read_in_place, weight, output };
 
   std::string_view name;
   std::optional<TensorDesc> desc;  ///< none if it must be left out
   Role role = input;
 };
+
+/// Holds the place of an operand that an operator does not have.
+inline const Parameter no_parameter{"an unused argument", {}};
+inline const ConstTensor no_argument;
 
 /// A tensor that a run was given.
 struct Argument {
@@ -34,7 +39,7 @@ struct Argument {
   const ConstTensor& tensor;
   const PackedWeight* packed = nullptr;
 };
-using Arguments = std::initializer_list<Argument>;
+using Arguments = std::span<const Argument>;
 
 class PlanImpl {
  public:
@@ -50,6 +55,9 @@ class PlanImpl {
   /// `written` narrows the output to those bytes, counted from its data pointer.
   [[nodiscard]] Operands check(Arguments arguments, Workspace workspace, std::optional<Range> written = {}) const;
   void run(Arguments arguments, Workspace workspace, const Threads& threads) const;
+  void run(std::initializer_list<Argument> arguments, Workspace workspace, const Threads& threads) const {
+    run(Arguments(arguments), workspace, threads);
+  }
   [[nodiscard]] PackedWeight pack(const ConstTensor& weight, const Threads& threads) const;
 
  private:

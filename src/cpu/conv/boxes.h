@@ -1,9 +1,16 @@
 // Boxes of positions, and grids of them.
 #pragma once
 
-#include "cpu/conv/conv3d.h"
+#include <array>
+
+#include "core/integers.h"
 
 namespace tilewright::detail {
+
+enum SlidingAxis : std::size_t { batch_axis, depth_axis, height_axis, width_axis, sliding_axes };
+
+template <class T>
+using PerAxis = std::array<T, sliding_axes>;
 
 using ConvBox = PerAxis<Range>;
 
@@ -47,6 +54,11 @@ inline void list_offsets(const PerAxis<Index>& sides, const PerAxis<Index>& pitc
       }
     }
   }
+}
+
+inline PerAxis<Index> scaled(PerAxis<Index> pitches, Index factor) {
+  for (Index& pitch : pitches) pitch *= factor;
+  return pitches;
 }
 
 inline PerAxis<Index> sides_of(const ConvBox& box) {

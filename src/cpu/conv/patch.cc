@@ -4,6 +4,17 @@
 
 namespace tilewright::detail {
 
+BoxGrid tap_boxes(const ConvProblem& problem, Index most) {
+  ConvBox kernel;
+  PerAxis<Index> sides{};
+  for (std::size_t axis = sliding_axes; axis-- > 0;) {
+    kernel[axis] = {0, problem.axes[axis].kernel};
+    sides[axis] = even_piece(kernel[axis].end, most);
+    most /= sides[axis];
+  }
+  return {kernel, sides};
+}
+
 Patch::Patch(const ConvProblem& problem, const PerAxis<Index>& outputs, const PerAxis<Index>& taps)
     : problem_(problem) {
   for (std::size_t axis = sliding_axes; axis-- > 0;) {
@@ -31,23 +42,24 @@ Patch::Span Patch::span(std::size_t axis, Range outputs, Range taps, Index index
   const Index inside = before(along.input) - begin;
   if (inside == 0) return {0, 0, 0, 0, 0, true};
   return {inside,
-          (first + begin * step) * along.input_stride,
-          inside > 1 ? step * along.input_stride : 0,
+          (first + begin * step) * problem_.input.strides[axis],
+          inside > 1 ? step * problem_.input.strides[axis] : 0,
           index * pitches_[axis] + begin * pixel_step,
           pixel_step,
           inside < count};
 }
 
-void Patch::gather(const Converter& converter, const std::byte* input, const ConvBox& outputs, const ConvBox& taps,
-                   Range channels, Index pixel_size, std::byte* to) const {
-  bool has_zeros = pixel_size > channels.size();
+void Patch::gather(const ConvInput& input, const ConvWorker& worker, const ConvBox& outputs, const ConvBox& taps,
+                   const Channels& channels, std::byte* to) const {
+  bool has_zeros = channels.padded > channels.range.size();
   for (std::size_t axis = depth_axis; axis < sliding_axes; ++axis) {
     has_zeros |= span(axis, outputs[axis], taps[axis], 0).clipped ||
                  span(axis, outputs[axis], taps[axis], spans(axis, taps[axis]) - 1).clipped;
   }
-  const Index pixel_bytes = pixel_size * converter.to_size;
+  const Index pixel_size = channels.planar ? 1 : channels.padded;
   if (has_zeros) {
-    std::memset(to, 0, static_cast<std::size_t>(outputs[batch_axis].size() * pitches_[batch_axis] * pixel_bytes));
+    const Index used = channels.planar ? pixels_ : outputs[batch_axis].size() * pitches_[batch_axis];
+    std::memset(to, 0, static_cast<std::size_t>(used * channels.padded * input.element_size()));
   }
 
   const auto for_each_span = [&](std::size_t axis, const auto& visit) {
@@ -61,16 +73,12 @@ void Patch::gather(const Converter& converter, const std::byte* input, const Con
   };
   for_each_span(width_axis, [&](const Span& row) {
     if (row.count == 0) return;
-    problem_.input_channels.for_each_run(channels, [&](Index channel, const Run& run) {
-      for_each_position(batch_axis, [&](Index item, Index item_pixel) {
-        for_each_position(depth_axis, [&](Index slice, Index slice_pixel) {
-          for_each_position(height_axis, [&](Index line, Index line_pixel) {
-            converter.kernel(
-                {input + (item + slice + line + row.input + run.offset) * converter.from_size, row.input_step,
-                 run.stride,
-                 to + (item_pixel + slice_pixel + line_pixel + row.pixel) * pixel_bytes + channel * converter.to_size,
-                 row.pixel_step * pixel_size, 1, row.count, run.length});
-          });
+    for_each_position(batch_axis, [&](Index item, Index item_pixel) {
+      for_each_position(depth_axis, [&](Index slice, Index slice_pixel) {
+        for_each_position(height_axis, [&](Index line, Index line_pixel) {
+          const Index pixel = item_pixel + slice_pixel + line_pixel + row.pixel;
+          input.read(worker, {item + slice + line + row.input, row.input_step, row.count, row.pixel_step * pixel_size},
+                     channels.range, to + pixel * pixel_size * input.element_size(), channels.planar ? pixels_ : 1);
         });
       });
     });

@@ -1,10 +1,12 @@
-// A *patch* is the part of the input that a box of outputs reads, with its zero padding, copied channels last.
+// A *patch* is the part of the input that a box of outputs reads, with its zero padding.
 #pragma once
 
-#include "cpu/conv/boxes.h"
-#include "cpu/gather.h"
+#include "cpu/conv/volumes.h"
 
 namespace tilewright::detail {
+
+/// The kernel, cut into boxes of at most `most` taps.
+BoxGrid tap_boxes(const ConvProblem& problem, Index most);
 
 class Patch {
  public:
@@ -17,9 +19,13 @@ class Patch {
   [[nodiscard]] const PerAxis<Index>& output_pitches() const { return output_pitches_; }
   [[nodiscard]] const PerAxis<Index>& tap_pitches() const { return tap_pitches_; }
 
-  /// Each pixel takes `pixel_size` elements: the channels, then zeros.
-  void gather(const Converter& converter, const std::byte* input, const ConvBox& outputs, const ConvBox& taps,
-              Range channels, Index pixel_size, std::byte* to) const;
+  struct Channels {
+    Range range;
+    Index padded;  ///< the count, with zeros after the last
+    bool planar;   ///< each channel is a block of pixels(); otherwise channels are last
+  };
+  void gather(const ConvInput& input, const ConvWorker& worker, const ConvBox& outputs, const ConvBox& taps,
+              const Channels& channels, std::byte* to) const;
 
  private:
   /// Evenly spaced positions of one axis that lie inside the input.

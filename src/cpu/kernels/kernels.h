@@ -9,6 +9,9 @@
 #include <cstdint>
 
 #include "core/integers.h"
+#include "cpu/kernels/lookahead.h"
+#include "cpu/kernels/winograd.h"
+#include "tilewright/activation.h"
 #include "tilewright/dtype.h"
 #include "tilewright/machine.h"
 
@@ -55,7 +58,8 @@ struct MultiplyArgs {
   Index rows;
   Index columns;  ///< at most Multiplier::max_columns
   bool accumulate;
-  bool distant_sums;  ///< the sums are unlikely to be in a near cache
+  bool distant_sums;     ///< the sums are unlikely to be in a near cache
+  Lookahead* lookahead;  ///< may be null
 };
 
 /// Builds panel steps from rows that hold one 32-bit lane per element. `width` is a whole number of vectors.
@@ -81,15 +85,29 @@ struct Multiplier {
   double (*spin)(Index rounds);
 };
 
-/// to = (sums + bias) * scale + addend, rounded once to the kernel's output type. Any of the three may be null.
-/// `to` may be `sums` itself if its elements are 32 bits wide.
+/// result = activation((sums + bias) * scale + offset + addend). The pointers are per column and may be null.
+struct Epilogue {
+  [[nodiscard]] bool is_empty() const {
+    return bias == nullptr && scale == nullptr && offset == nullptr && activation.kind == Activation::Kind::none;
+  }
+  [[nodiscard]] Epilogue from(Index column) const {
+    const auto moved = [column](const float* values) { return values == nullptr ? nullptr : values + column; };
+    return {moved(static_cast<const float*>(bias)), moved(scale), moved(offset), activation};
+  }
+
+  const void* bias = nullptr;  ///< of the sums' type
+  const float* scale = nullptr;
+  const float* offset = nullptr;
+  Activation activation{};
+};
+
+/// Applies an epilogue and rounds once to the kernel's output type. `to` may be `sums` if its elements have 32 bits.
 struct FinishArgs {
   const void* sums;
   Index sums_pitch;
-  bool integer;      ///< sums and bias are int32, not float32
-  const void* bias;  ///< per column
-  const float* scale;
-  const float* addend;
+  bool integer;  ///< the sums are int32, not float32
+  Epilogue epilogue;
+  const float* addend;  ///< may be null
   Index addend_pitch;
   void* to;
   Index to_pitch;
@@ -97,6 +115,36 @@ struct FinishArgs {
   Index columns;
 };
 using FinishKernel = void (*)(const FinishArgs&);
+
+inline constexpr Index depthwise_channels = 16;
+inline constexpr Index depthwise_rows = 8;  ///< of its register tile
+
+/// Row r of the sums = the sum over taps t of weights row t * the pixel at row_starts[r] + tap_starts[t]. Pixels and
+/// rows have depthwise_channels floats.
+struct DepthwiseArgs {
+  const float* pixels;
+  const Index* row_starts;
+  Index rows;
+  const Index* tap_starts;
+  Index taps;
+  const float* weights;
+  float* sums;
+  bool accumulate;
+  Lookahead* lookahead;
+};
+using DepthwiseKernel = void (*)(const DepthwiseArgs&);
+
+/// For each column: one of its values, and the sums of the differences from that and of their squares.
+struct MomentsArgs {
+  const float* from;
+  Index pitch;
+  Index rows;
+  Index columns;
+  float* pivots;
+  float* sums;
+  float* squares;
+};
+using MomentsKernel = void (*)(const MomentsArgs&);
 
 inline constexpr Index max_normalize_rows = 16;
 
@@ -131,6 +179,9 @@ struct Kernels {
   /// For the float types, i8 and i32.
   FinishKernel (*finish)(DType to);
   NormalizeKernel (*normalize)(DType to);
+  MomentsKernel moments;
+  DepthwiseKernel depthwise;
+  WinogradKernels winograd;
 };
 
 // Each is defined in its own directory, compiled with that instruction set's flags. Call one only if the CPU has it.

@@ -2,66 +2,82 @@
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/functions.h"
 
 namespace tilewright::detail {
 namespace {
 
-template <class V>
-TILEWRIGHT_INLINE auto integer_sums(const FinishArgs& args, Index row, Index column, auto which) {
-  const auto* sums = static_cast<const std::int32_t*>(args.sums) + row * args.sums_pitch + column;
-  auto value = as<typename V::U>(Int32<V>::load(sums, which));
-  if (args.bias != nullptr) {
-    value += as<typename V::U>(Int32<V>::load(static_cast<const std::int32_t*>(args.bias) + column, which));
-  }
-  return as<typename V::I>(value);
-}
-
-template <class V, bool integer>
-TILEWRIGHT_INLINE auto finished(const FinishArgs& args, Index row, Index column, auto which) {
-  typename V::F value;
-  if constexpr (integer) {
-    value = __builtin_convertvector(integer_sums<V>(args, row, column, which), typename V::F);
-  } else {
-    value = Float32<V>::load(static_cast<const float*>(args.sums) + row * args.sums_pitch + column, which);
-    if (args.bias != nullptr) value += Float32<V>::load(static_cast<const float*>(args.bias) + column, which);
-  }
-  if (args.scale != nullptr) value *= Float32<V>::load(args.scale + column, which);
-  if (args.addend != nullptr) value += Float32<V>::load(args.addend + row * args.addend_pitch + column, which);
-  return value;
-}
-
-template <class V, class To, bool integer>
-void finish_rows(FinishArgs args) {
-  for (Index row = 0; row < args.rows; ++row) {
-    auto* to = static_cast<typename To::Stored*>(args.to) + row * args.to_pitch;
-    for_each_vector<V>(args.columns, [&](Index column, auto which) TILEWRIGHT_LAMBDA {
-      if constexpr (std::is_same_v<To, Int32<V>>) {
-        To::store(to + column, integer_sums<V>(args, row, column, which), which);
-      } else {
-        To::store(to + column, finished<V, integer>(args, row, column, which), which);
-      }
-    });
-  }
-}
-
 template <class V, class To>
-void finish(const FinishArgs& args) {
-  args.integer ? finish_rows<V, To, true>(args) : finish_rows<V, To, false>(args);
-}
+class Finish {
+ public:
+  static void run(const FinishArgs& args) {
+    const Epilogue& epilogue = args.epilogue;
+    if constexpr (std::is_same_v<To, Int32<V>>) {
+      all_rows<true, false>(args);
+    } else if (epilogue.offset != nullptr || args.addend != nullptr ||
+               epilogue.activation.kind != Activation::Kind::none) {
+      args.integer ? all_rows<true, true>(args) : all_rows<false, true>(args);
+    } else {
+      args.integer ? all_rows<true, false>(args) : all_rows<false, false>(args);
+    }
+  }
+
+ private:
+  using F = typename V::F;
+  using I = typename V::I;
+  using U = typename V::U;
+
+  /// Goes down each vector of columns, a few rows at a time, so that the per-column values stay in registers.
+  template <bool integer, bool rich>
+  static void all_rows(const FinishArgs& given) {
+    constexpr Index band = 8;
+    const FinishArgs args = given;
+    for (Index top = 0; top < args.rows; top += band) {
+      const Index bottom = smaller(top + band, args.rows);
+      for_each_vector<V>(args.columns, [&](Index column, auto which) TILEWRIGHT_LAMBDA {
+        // Adding -0 and multiplying by 1 change no bits.
+        const auto or_else = [&](const void* values, float neutral) TILEWRIGHT_LAMBDA {
+          return values != nullptr ? Float32<V>::load(static_cast<const float*>(values) + column, which)
+                                   : V::splat(neutral);
+        };
+        const F bias = or_else(args.epilogue.bias, integer ? 0.0F : -0.0F);
+        const F scale = or_else(args.epilogue.scale, 1);
+        const F offset = or_else(rich ? args.epilogue.offset : nullptr, -0.0F);
+        for (Index row = top; row < bottom; ++row) {
+          auto* to = static_cast<typename To::Stored*>(args.to) + row * args.to_pitch + column;
+          const F sums = Float32<V>::load(static_cast<const float*>(args.sums) + row * args.sums_pitch + column, which);
+          const auto whole = as<I>(as<U>(sums) + as<U>(bias));
+          if constexpr (std::is_same_v<To, Int32<V>>) {
+            To::store(to, whole, which);
+          } else {
+            F value = (integer ? __builtin_convertvector(whole, F) : sums + bias) * scale;
+            if constexpr (rich) {
+              value += offset;
+              if (args.addend != nullptr)
+                value += Float32<V>::load(args.addend + row * args.addend_pitch + column, which);
+              value = activated<V>(value, args.epilogue.activation);
+            }
+            To::store(to, value, which);
+          }
+        }
+      });
+    }
+  }
+};
 
 template <class V>
 FinishKernel finish_kernel(DType to) {
   switch (to) {
     case DType::f32:
-      return finish<V, Float32<V>>;
+      return Finish<V, Float32<V>>::run;
     case DType::f16:
-      return finish<V, Float16<V>>;
+      return Finish<V, Float16<V>>::run;
     case DType::bf16:
-      return finish<V, BFloat16<V>>;
+      return Finish<V, BFloat16<V>>::run;
     case DType::i8:
-      return finish<V, QuantizedInt8<V>>;
+      return Finish<V, QuantizedInt8<V>>::run;
     default:
-      return finish<V, Int32<V>>;
+      return Finish<V, Int32<V>>::run;
   }
 }
 

@@ -51,6 +51,7 @@ class Product {
   static constexpr int lanes = V::lanes;
   static constexpr int group = word_size / size_of(Dot::right_type);
   static constexpr bool has_header = Dot::left_type == DType::u8;
+  static constexpr bool can_list = is_float(Dot::left_type);  // only convolutions have segments
   static constexpr Index words_per_line = cache_line / word_size;
 
   TILEWRIGHT_INLINE static I load(const Word* from) { return V::template load<4>(from, All{}); }
@@ -67,7 +68,8 @@ class Product {
     V::template store<4>(to, as<I>(sums), which);
   }
 
-  template <int rows, int vectors>
+  /// `listed` is for segments of one step.
+  template <int rows, int vectors, bool listed>
   [[gnu::noinline]] static void tile(const MultiplyArgs& args, Index first_row) {
     constexpr Index width = vectors * lanes;
     const LeftRows& left = args.left;
@@ -84,26 +86,39 @@ class Product {
     if (has_header) panel += width;
     if (args.distant_sums) prefetch_sums(args, first_row, rows);
 
-    for (Index segment = 0; segment < left.segments; ++segment) {
-      Index step = left.segment_starts != nullptr ? left.segment_starts[segment] : 0;
-      const Index end = step + left.steps;
+    const auto take_step = [&](Index step) TILEWRIGHT_LAMBDA {
+      I right[vectors];
+      TILEWRIGHT_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        right[v] = load(panel + v * lanes);
+        if (V::panel_prefetch > 0 && v * lanes % words_per_line == 0) {
+          __builtin_prefetch(panel + v * lanes + V::panel_prefetch);
+        }
+      }
+      TILEWRIGHT_UNROLL
+      for (int r = 0; r < rows; ++r) {
+        const I word = broadcast(row[r], step);
+        TILEWRIGHT_UNROLL
+        for (int v = 0; v < vectors; ++v) sums[r][v] = Dot::step(sums[r][v], word, right[v]);
+      }
+      panel += width;
+    };
+    const auto walk = [&](Index at, Index end, const auto& take) TILEWRIGHT_LAMBDA {
       do {
-        I right[vectors];
-        TILEWRIGHT_UNROLL
-        for (int v = 0; v < vectors; ++v) {
-          right[v] = load(panel + v * lanes);
-          if (V::panel_prefetch > 0 && v * lanes % words_per_line == 0) {
-            __builtin_prefetch(panel + v * lanes + V::panel_prefetch);
-          }
-        }
-        TILEWRIGHT_UNROLL
-        for (int r = 0; r < rows; ++r) {
-          const I word = broadcast(row[r], step);
-          TILEWRIGHT_UNROLL
-          for (int v = 0; v < vectors; ++v) sums[r][v] = Dot::step(sums[r][v], word, right[v]);
-        }
-        panel += width;
-      } while (++step != end);
+        const Index stop = args.lookahead != nullptr ? at + args.lookahead->advance(end - at) : end;
+        do {
+          take(at);
+        } while (++at != stop);
+      } while (at != end);
+    };
+    if constexpr (listed) {
+      const Index* starts = left.segment_starts;
+      walk(0, left.segments, [&](Index segment) TILEWRIGHT_LAMBDA { take_step(starts[segment]); });
+    } else {
+      for (Index segment = 0; segment < left.segments; ++segment) {
+        const Index start = left.segment_starts != nullptr ? left.segment_starts[segment] : 0;
+        walk(start, start + left.steps, take_step);
+      }
     }
 
     const Index pitch = args.sums_pitch;
@@ -138,7 +153,13 @@ class Product {
         // The last two tiles share their rows evenly, since a very low tile cannot hide the multiplier's latency.
         const Index left = args.rows - row;
         const Index rows = left >= 2 * most ? most : (left > most ? (left + 1) / 2 : left);
-        with_constant<most>(rows, [&](auto height) { tile<height(), decltype(vectors)::value>(args, row); });
+        with_constant<most>(rows, [&](auto height) {
+          if (can_list && args.left.steps == 1 && args.left.segments > 1) {
+            tile<height(), decltype(vectors)::value, can_list>(args, row);
+          } else {
+            tile<height(), decltype(vectors)::value, false>(args, row);
+          }
+        });
         row += rows;
       }
     });

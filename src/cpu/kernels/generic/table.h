@@ -1,9 +1,12 @@
 #pragma once
 
 #include "cpu/kernels/generic/copy.h"
+#include "cpu/kernels/generic/depthwise.h"
 #include "cpu/kernels/generic/finish.h"
+#include "cpu/kernels/generic/moments.h"
 #include "cpu/kernels/generic/multiply.h"
 #include "cpu/kernels/generic/normalize.h"
+#include "cpu/kernels/generic/winograd.h"
 
 namespace tilewright::detail {
 namespace {
@@ -18,7 +21,10 @@ Kernels kernels_over(Isa isa) {
           .i8 = Product<V, Int16Dot<V>>::multiplier(),
           .copy = copy_kernel<V>,
           .finish = finish_kernel<V>,
-          .normalize = normalize_kernel<V>};
+          .normalize = normalize_kernel<V>,
+          .moments = moments<V>,
+          .depthwise = depthwise<V>,
+          .winograd = Winograd<V>::kernels()};
 }
 
 }  // namespace

@@ -1,0 +1,94 @@
+// The cost model. Its unit is the time of one vector multiply-add.
+#include <cmath>
+#include <cstdlib>  // TUNE
+
+#include "cpu/conv/methods.h"
+
+namespace tilewright::detail {
+namespace {
+
+/// To move one vector of channels through a transform, a gather or a scatter.
+constexpr double pass_cost = 8;
+/// Winograd's weights are up to eight times the size of the plain ones.
+constexpr double most_winograd_bytes = 128 << 20;
+
+double real(Index value) { return static_cast<double>(value); }
+
+/// To bring one vector of a weight of `bytes` to the core, from the last cache or from memory.
+double streaming_cost(double bytes, const Kernels& kernels) {
+  return (bytes > (16 << 20) ? 12.0 : 3.0) * kernels.lanes / 16;
+}
+
+struct Vectors {
+  Vectors(const ConvProblem& problem, const Kernels& kernels)
+      : in(real(ceil_div(problem.group_inputs, kernels.lanes))),
+        out(real(ceil_div(problem.group_outputs, kernels.lanes))) {}
+
+  double in;
+  double out;
+};
+
+double direct_cost(const ConvProblem& problem, const Kernels& kernels) {
+  const Vectors vectors(problem, kernels);
+  const double weights =
+      real(problem.taps() * ceil_div(problem.group_inputs, direct_multiplier(problem, kernels).group)) * vectors.out;
+  const double bytes = weights * real(problem.groups * kernels.lanes * word_size);
+  const double positions = real(problem.positions());
+  return positions * (weights + pass_cost * (vectors.in + vectors.out)) +
+         weights * (1 + positions / 256) * streaming_cost(bytes, kernels);
+}
+
+std::optional<double> winograd_cost(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile) {
+  const PerAxis<ConvAxis>& axes = problem.axes;
+  const Vectors vectors(problem, kernels);
+  const double points = real((tile.depth + axes[depth_axis].kernel - 1) * (tile.side + 2) * (tile.side + 2));
+  const double weights = points * real(problem.group_inputs) * vectors.out;
+  const double bytes = weights * real(problem.groups * kernels.lanes * word_size);
+  if (bytes > most_winograd_bytes && (tile.depth > 1 || tile.side > 2)) return {};
+  const PerAxis<Index> counts{1, ceil_div(axes[depth_axis].output, tile.depth),
+                              ceil_div(axes[height_axis].output, tile.side),
+                              ceil_div(axes[width_axis].output, tile.side)};
+  const PerAxis<Index> box = winograd_box(problem, tile);
+  const double tasks = real(ceil_div(counts[1], box[1]) * ceil_div(counts[2], box[2]) * ceil_div(counts[3], box[3]));
+  // A short product does not keep the multiplier busy.
+  const double products = weights * (1 + 2 / real(problem.group_inputs));
+  const double passes = (points + real(tile.depth * tile.side * tile.side)) * (vectors.in + vectors.out);
+  return real(volume_of(counts)) * (products + pass_cost * passes) + tasks * weights * streaming_cost(bytes, kernels);
+}
+
+}  // namespace
+
+bool suits_winograd(const ConvProblem& problem) {
+  const auto is_three_taps = [](const ConvAxis& axis) {
+    return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  return is_three_taps(problem.axes[height_axis]) && is_three_taps(problem.axes[width_axis]) &&
+         problem.axes[depth_axis].kernel <= most_mixed;
+}
+
+std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kernels& kernels) {
+  const bool forced = problem.algorithm == ConvAlgorithm::winograd;
+  if (!forced && problem.groups > 1 && problem.group_inputs == 1 && problem.group_outputs == 1) {
+    return plan_depthwise_conv(problem, kernels);
+  }
+  if (problem.algorithm == ConvAlgorithm::direct || !suits_winograd(problem)) return plan_direct_conv(problem, kernels);
+
+  if (const char* e = std::getenv("TILE"))
+    return plan_winograd_conv(problem, kernels, {e[0] - '0', e[1] - '0'});  // TUNE
+  const ConvAxis& depth = problem.axes[depth_axis];
+  const Index deepest = depth.kernel == 3 && depth.stride == 1 && depth.dilation == 1 ? deepest_winograd_tile : 1;
+  std::optional<WinogradTile> best;
+  double least = forced ? HUGE_VAL : direct_cost(problem, kernels);
+  for (const Index side : {2, 4}) {
+    for (Index slices = 1; slices <= deepest; ++slices) {
+      const double cost = winograd_cost(problem, kernels, {slices, side}).value_or(HUGE_VAL);
+      // A larger tile takes more memory and rounds worse, so it must gain clearly.
+      if (cost >= 0.95 * least) continue;
+      least = cost;
+      best = {slices, side};
+    }
+  }
+  return best ? plan_winograd_conv(problem, kernels, *best) : plan_direct_conv(problem, kernels);
+}
+
+}  // namespace tilewright::detail

@@ -1,0 +1,37 @@
+// The ways to compute a convolution, and the choice among them.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "cpu/conv/routine.h"
+
+namespace tilewright::detail {
+
+/// Chooses from the shapes of one batch item and the instruction set, and from nothing else.
+std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kernels& kernels);
+
+/// Any convolution, as a product whose left rows are read in place from a patch.
+std::unique_ptr<ConvRoutine> plan_direct_conv(const ConvProblem& problem, const Kernels& kernels);
+const Multiplier& direct_multiplier(const ConvProblem& problem, const Kernels& kernels);
+
+/// One input and one output channel per group, with the channels in the vector lanes.
+std::unique_ptr<ConvRoutine> plan_depthwise_conv(const ConvProblem& problem, const Kernels& kernels);
+
+/// No weight: each output is its own input, or zero, before the fused layers.
+std::unique_ptr<ConvRoutine> plan_identity(const ConvProblem& problem, const Kernels& kernels);
+std::unique_ptr<ConvRoutine> plan_zeros(const ConvProblem& problem, const Kernels& kernels);
+
+/// The outputs of one Winograd tile. A depth of 1 sums the depth taps directly.
+struct WinogradTile {
+  Index depth;
+  Index side;  ///< 2 or 4
+};
+inline constexpr Index deepest_winograd_tile = most_mixed - 2;
+
+bool suits_winograd(const ConvProblem& problem);
+std::unique_ptr<ConvRoutine> plan_winograd_conv(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile);
+/// The tiles on each axis that one task takes.
+PerAxis<Index> winograd_box(const ConvProblem& problem, WinogradTile tile);
+
+}  // namespace tilewright::detail

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+
+#include "core/format_layout.h"
+#include "cpu/conv/boxes.h"
+#include "tilewright/conv3d.h"
+
+namespace tilewright::detail {
+
+/// An axis along which the window slides. The batch is one too, with a kernel of 1.
+struct ConvAxis {
+  /// The input positions from the first that these outputs read to the last, padding included.
+  [[nodiscard]] Range reach(Range outputs) const {
+    return {outputs.begin * stride - padding, (outputs.end - 1) * stride + (kernel - 1) * dilation + 1 - padding};
+  }
+
+  Index input = 1;
+  Index output = 1;
+  Index kernel = 1;
+  Index stride = 1;
+  Index dilation = 1;
+  Index padding = 0;  ///< before the input; may be negative
+};
+
+/// Where the elements of a batch of volumes lie.
+struct VolumeLayout {
+  [[nodiscard]] Index offset(const ConvBox& box) const {
+    return box[0].begin * strides[0] + box[1].begin * strides[1] + box[2].begin * strides[2] +
+           box[3].begin * strides[3];
+  }
+  /// A box's positions in row-major order, counted from its offset.
+  [[nodiscard]] Axis positions(const ConvBox& box) const {
+    Axis axis;
+    for (std::size_t along = sliding_axes; along-- > 0;) axis.nest_in({box[along].size(), strides[along]});
+    return axis;
+  }
+
+  DType dtype = DType::f32;
+  PerAxis<Index> strides{};
+  Axis channels{};  ///< with any padding channels
+  Index first = 0;  ///< the offset of the first element from the data pointer
+};
+
+struct ConvProblem {
+  enum Operand {
+    input_operand,
+    weight_operand,
+    bias_operand,
+    output_operand,
+    residual_operand,
+    statistics_operand,
+    input_statistics_operand,
+    gamma_operand,
+    beta_operand
+  };
+
+  struct Bias {
+    DType dtype;
+    Axis channels;
+  };
+
+  [[nodiscard]] Index inputs() const { return groups * group_inputs; }
+  [[nodiscard]] Index outputs() const { return groups * group_outputs; }
+  [[nodiscard]] Index taps() const { return axes[1].kernel * axes[2].kernel * axes[3].kernel; }
+  /// Output positions in one batch item.
+  [[nodiscard]] Index positions() const { return axes[1].output * axes[2].output * axes[3].output; }
+  /// The weight's taps in row-major order.
+  [[nodiscard]] Axis weight_taps() const {
+    Axis axis;
+    for (std::size_t along = 5; along-- > 2;) axis.nest_in(weight.axes[along].inner());
+    return axis;
+  }
+
+  PerAxis<ConvAxis> axes{};
+  Index groups = 1;
+  Index group_inputs = 1;
+  Index group_outputs = 1;
+  VolumeLayout input{};
+  VolumeLayout output{};  ///< its padding channels are written as zero
+  DType weight_type = DType::f32;
+  FormatLayout weight{};
+  Index first_weight = 0;
+  std::optional<Bias> bias{};
+  std::optional<VolumeLayout> residual{};
+  Activation activation{};
+  std::optional<TensorDesc> statistics{};
+  std::optional<Norm> input_norm{};  ///< its groups are not 0
+  ConvAlgorithm algorithm = ConvAlgorithm::automatic;
+};
+
+/// A box of output positions, for some channels.
+struct ConvRegion {
+  ConvBox box{};
+  Range channels{};
+  bool accumulate = false;
+};
+
+}  // namespace tilewright::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "cpu/conv/problem.h"
+#include "cpu/kernels/kernels.h"
+#include "cpu/routine.h"
+
+namespace tilewright::detail {
+
+/// In `problem`, input i and tap t of an axis reach output i * stride + t * dilation - padding. The weight's first axis
+/// is one group's outputs, and its second is all the inputs.
+std::unique_ptr<Routine> plan_conv_transpose3d(const ConvProblem& problem, const Kernels& kernels);
+
+}  // namespace tilewright::detail

@@ -1,0 +1,139 @@
+#include "cpu/conv/volumes.h"
+
+#include "cpu/dispatch.h"
+
+namespace tilewright::detail {
+namespace {
+
+using enum ConvProblem::Operand;
+
+std::byte* start_of(const VolumeLayout& layout, std::byte* data, const ConvBox& box) {
+  return data + (layout.first + layout.offset(box)) * size_of(layout.dtype);
+}
+
+void list_box(const VolumeLayout& layout, std::byte* data, const ConvBox& box, Range channels, PrefetchList& list) {
+  const Index size = size_of(layout.dtype);
+  layout.channels.for_each_run(channels, [&](Index, const Run& run) {
+    std::array<Level, sliding_axes + 1> levels{};
+    for (std::size_t axis = 0; axis < sliding_axes; ++axis) levels[axis] = {box[axis].size(), layout.strides[axis]};
+    levels.back() = {run.length, run.stride};
+    list.add(start_of(layout, data, box) + run.offset * size, size, levels);
+  });
+}
+
+/// A small volume is probably in the cache already.
+bool is_worth_prefetching(Index positions, const VolumeLayout& layout) {
+  return positions * layout.channels.extent() * size_of(layout.dtype) > level2_cache_size();
+}
+
+}  // namespace
+
+ConvInput::ConvInput(const ConvProblem& problem, const Kernels& kernels, DType type)
+    : problem_(problem), converter_(kernels, problem.input.dtype, type), normalize_(kernels.finish(DType::f32)) {}
+
+void ConvInput::normalize(const ConvWorker& worker, Range channels, Index rows, Sums values) const {
+  if (worker.input_norm.is_empty()) return;
+  normalize_({values.data, values.pitch, false, worker.input_norm.from(channels.begin), nullptr, 0, values.data,
+              values.pitch, rows, channels.size()});
+}
+
+void ConvInput::read(const ConvWorker& worker, const Line& line, Range channels, std::byte* to,
+                     Index channel_pitch) const {
+  const std::byte* from = worker.operands.data[input_operand] + line.offset * converter_.from_size;
+  problem_.input.channels.for_each_run(channels, [&](Index channel, const Run& run) {
+    converter_.kernel({from + run.offset * converter_.from_size, line.step, run.stride,
+                       to + channel * channel_pitch * converter_.to_size, line.pixel_pitch, channel_pitch, line.count,
+                       run.length});
+  });
+  normalize(worker, channels, line.count, {to, line.pixel_pitch});
+}
+
+void ConvInput::read(const ConvWorker& worker, const ConvBox& box, Range channels, Sums to) const {
+  const VolumeLayout& layout = problem_.input;
+  const Axis positions = layout.positions(box);
+  converter_.gather({start_of(layout, worker.operands.data[input_operand], box),
+                     positions,
+                     layout.channels,
+                     {0, positions.extent()},
+                     channels},
+                    to.data, to.pitch);
+  normalize(worker, channels, positions.extent(), to);
+}
+
+void ConvInput::prefetch(const Operands& operands, const ConvBox& outputs, Range channels, PrefetchList& list) const {
+  ConvBox box;
+  Index positions = 1;
+  for (std::size_t axis = 0; axis < sliding_axes; ++axis) {
+    const ConvAxis& along = problem_.axes[axis];
+    box[axis] = overlap(along.reach(outputs[axis]), {0, along.input});
+    positions *= along.input;
+    // Windows that lie far apart read little of the box.
+    if (box[axis].size() == 0 || box[axis].size() > 2 * outputs[axis].size() * along.kernel) return;
+  }
+  if (is_worth_prefetching(positions, problem_.input)) {
+    list_box(problem_.input, operands.data[input_operand], box, channels, list);
+  }
+}
+
+ConvOutput::ConvOutput(const ConvProblem& problem, const Kernels& kernels)
+    : problem_(problem),
+      scatter_(kernels, DType::f32, problem.output.dtype),
+      widen_bias_(kernels, problem.bias ? problem.bias->dtype : DType::f32, DType::f32),
+      widen_addend_(kernels, problem.residual.value_or(problem.output).dtype, DType::f32),
+      zeros_(kernels, problem.output.dtype, problem.output.dtype),
+      moments_(kernels.moments) {}
+
+const float* ConvOutput::bias(const Operands& operands, Range channels, std::byte* buffer) const {
+  if (!problem_.bias) return nullptr;
+  static const Axis one_row;
+  widen_bias_.gather({operands.data[bias_operand], one_row, problem_.bias->channels, {0, 1}, channels}, buffer, 0);
+  return reinterpret_cast<const float*>(buffer);
+}
+
+void ConvOutput::write(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias) const {
+  const VolumeLayout& layout = problem_.output;
+  const Axis positions = layout.positions(region.box);
+  const Range rows{0, positions.extent()};
+  const Index columns = region.channels.size();
+  const Block output{start_of(layout, worker.operands.data[output_operand], region.box), positions, layout.channels,
+                     rows, region.channels};
+  const Epilogue epilogue{.bias = bias, .activation = problem_.activation};
+  const auto finish_and_store = [&](const Addend* addend) {
+    scatter_.finish(sums, epilogue, rows.size(), columns, addend);
+    if (worker.sums != nullptr) {
+      add_moments(moments_, sums.floats(), sums.pitch, rows.size(), columns, worker.sums + region.channels.begin);
+    }
+    scatter_.store(sums, output);
+  };
+  if (problem_.residual) {
+    const VolumeLayout& other = *problem_.residual;
+    const Axis other_positions = other.positions(region.box);
+    std::byte* data = start_of(other, worker.operands.data[residual_operand], region.box);
+    const Addend residual{{data, other_positions, other.channels, rows, region.channels}, widen_addend_};
+    finish_and_store(&residual);
+  } else if (region.accumulate) {
+    const Addend held{output, widen_addend_};
+    finish_and_store(&held);
+  } else if (worker.sums != nullptr) {
+    finish_and_store(nullptr);
+  } else {
+    scatter_(sums, epilogue, output);
+  }
+
+  if (region.channels.end < problem_.outputs() || region.channels.end == layout.channels.extent()) return;
+  const Block padding{output.data, positions, layout.channels, rows, {region.channels.end, layout.channels.extent()}};
+  padding.for_each_piece([&](Index, Index, const Run& down, const Run& across) {
+    const std::uint32_t zero = 0;
+    zeros_.kernel({&zero, 0, 0, output.data + (down.offset + across.offset) * zeros_.to_size, down.stride,
+                   across.stride, down.length, across.length});
+  });
+}
+
+void ConvOutput::prefetch(const Operands& operands, const ConvRegion& region, PrefetchList& list) const {
+  if (!is_worth_prefetching(problem_.axes[batch_axis].output * problem_.positions(), problem_.output)) return;
+  list_box(problem_.output, operands.data[output_operand], region.box, region.channels, list);
+  if (problem_.residual)
+    list_box(*problem_.residual, operands.data[residual_operand], region.box, region.channels, list);
+}
+
+}  // namespace tilewright::detail

@@ -1,0 +1,73 @@
+// Reading a convolution's input and writing its output, with the layers that are fused into each.
+#pragma once
+
+#include "cpu/conv/problem.h"
+#include "cpu/prefetch.h"
+#include "cpu/routine.h"
+#include "cpu/scatter.h"
+#include "cpu/statistics.h"
+
+namespace tilewright::detail {
+
+/// What one task works with.
+struct ConvWorker {
+  const Operands& operands;
+  const std::byte* packed;  ///< the whole packed weight, or null
+  Epilogue input_norm;      ///< per input channel, for the batch item at hand
+  ChannelSums* sums;        ///< per output channel; null unless statistics are wanted
+  std::byte* scratch;
+};
+
+class ConvInput {
+ public:
+  /// `type` is float32 if the problem has an input norm.
+  ConvInput(const ConvProblem& problem, const Kernels& kernels, DType type);
+
+  [[nodiscard]] Index element_size() const { return converter_.to_size; }
+
+  /// Evenly spaced input positions, and the distance in elements between their pixels in a buffer.
+  struct Line {
+    Index offset;
+    Index step;
+    Index count;
+    Index pixel_pitch;
+  };
+  /// Converts and normalises. `channel_pitch` is 1 if the problem has an input norm.
+  void read(const ConvWorker& worker, const Line& line, Range channels, std::byte* to, Index channel_pitch = 1) const;
+  /// Reads a box of the input itself, with a row per position.
+  void read(const ConvWorker& worker, const ConvBox& box, Range channels, Sums to) const;
+
+  /// Lists what a box of outputs reads.
+  void prefetch(const Operands& operands, const ConvBox& outputs, Range channels, PrefetchList& list) const;
+
+ private:
+  void normalize(const ConvWorker& worker, Range channels, Index rows, Sums values) const;
+
+  const ConvProblem& problem_;
+  Converter converter_;
+  FinishKernel normalize_;
+};
+
+class ConvOutput {
+ public:
+  ConvOutput(const ConvProblem& problem, const Kernels& kernels);
+
+  /// The bias of some channels, in place or in `buffer`, which has room for a float each. Null if there is none.
+  const float* bias(const Operands& operands, Range channels, std::byte* buffer) const;
+
+  /// `sums` has a row per position of region.box, in row-major order, and a column per channel. It is overwritten.
+  /// Statistics repeat only if the same boxes are written in every run.
+  void write(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias) const;
+
+  void prefetch(const Operands& operands, const ConvRegion& region, PrefetchList& list) const;
+
+ private:
+  const ConvProblem& problem_;
+  Scatter scatter_;
+  Converter widen_bias_;
+  Converter widen_addend_;
+  Converter zeros_;
+  MomentsKernel moments_;
+};
+
+}  // namespace tilewright::detail

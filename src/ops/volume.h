@@ -1,0 +1,36 @@
+// What the operators on volumes have in common.
+#pragma once
+
+#include "cpu/conv/problem.h"
+#include "ops/plan_impl.h"
+
+namespace tilewright::detail {
+
+inline Dims dims_of(const Size3& size) { return {size[0], size[1], size[2]}; }
+
+/// For a stride, a dilation or a padding. The upper limit keeps its products with a box's extents within 64 bits.
+void check_steps(std::string_view parameter, const Size3& values, Index least);
+void check_format(std::string_view parameter, Format format, Format blocked);
+void check_activation(const Activation& activation);
+
+struct StoredVolume {
+  const TensorDesc& desc;
+  Format format;
+  const Dims& shape;  ///< logical
+};
+
+/// The logical shape of an input that must have `channels`, because of `reason`.
+Dims input_shape(const TensorDesc& input, Format format, Index channels, std::string_view reason);
+
+VolumeLayout volume_layout(std::string_view name, const StoredVolume& volume);
+
+/// A problem with its input, output and activation checked and filled in.
+ConvProblem volume_problem(const StoredVolume& input, const StoredVolume& output, const Activation& activation);
+
+std::optional<ConvProblem::Bias> bias_of(const std::optional<TensorDesc>& bias, Index channels);
+
+void check_statistics(std::string_view name, const TensorDesc& statistics, const Dims& volume);
+/// Checks a norm of a volume of that logical shape, and returns it with its number of groups spelled out.
+Norm checked_norm(Norm norm, const Dims& volume);
+
+}  // namespace tilewright::detail
