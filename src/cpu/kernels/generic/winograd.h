@@ -25,15 +25,16 @@ class Winograd {
   static void mix(const MixArgs& given) {
     const MixArgs args = given;
     with_constant<most_mixed>(args.inputs, [&](auto inputs) {
+      constexpr int count = inputs();
       for (Index at = 0; at < args.vectors; ++at) {
-        F values[inputs()];
+        F values[count];
         TILEWRIGHT_UNROLL
-        for (int j = 0; j < inputs(); ++j) values[j] = load(args.from + j * args.from_pitch + at * lanes);
+        for (int j = 0; j < count; ++j) values[j] = load(args.from + j * args.from_pitch + at * lanes);
         for (Index i = 0; i < args.outputs; ++i) {
-          const float* factors = args.matrix + i * inputs();
+          const float* factors = args.matrix + i * count;
           F sum = values[0] * factors[0];
           TILEWRIGHT_UNROLL
-          for (int j = 1; j < inputs(); ++j) sum = add_times(sum, factors[j], values[j]);
+          for (int j = 1; j < count; ++j) sum = add_times(sum, factors[j], values[j]);
           store(args.to + i * args.to_pitch + at * args.to_step, sum);
         }
       }
