@@ -1,5 +1,8 @@
 #include "core/scratch.h"
 
+#include <sys/mman.h>
+#include <cstdlib>
+
 #include <algorithm>
 #include <cstdint>
 #include <new>
@@ -58,10 +61,18 @@ Scratch::Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, boo
   pitch = share;
 }
 
-void FreeAligned::operator()(std::byte* bytes) const { ::operator delete[](bytes, std::align_val_t{cache_line}); }
+void FreeAligned::operator()(std::byte* bytes) const { std::free(bytes); }
 
 AlignedBytes allocate(std::size_t size) {
-  return AlignedBytes(static_cast<std::byte*>(::operator new[](size, std::align_val_t{cache_line})));
+  // Large pages spare the address translation of weights and workspaces that are streamed through again and again.
+  constexpr std::size_t large_page = 2 << 20;
+  const bool large = size >= large_page;
+  void* bytes = nullptr;
+  if (posix_memalign(&bytes, large ? large_page : cache_line, size) != 0) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  if (large) madvise(bytes, size / large_page * large_page, MADV_HUGEPAGE);
+#endif
+  return AlignedBytes(static_cast<std::byte*>(bytes));
 }
 
 BorrowedWorkspace::BorrowedWorkspace(std::size_t size)

@@ -1,6 +1,7 @@
-// The cost model. Its unit is the time of one vector multiply-add.
+// The cost model. Its unit is the time of one vector multiply-add, and it counts one group of one batch item.
 #include <cmath>
 #include <cstdlib>  // TUNE
+#include <functional>
 
 #include "cpu/conv/methods.h"
 
@@ -38,6 +39,19 @@ double direct_cost(const ConvProblem& problem, const Kernels& kernels) {
          weights * (1 + positions / 256) * streaming_cost(bytes, kernels);
 }
 
+double depthwise_cost(const ConvProblem& problem, const Kernels& kernels) {
+  const double channels = real(round_up(problem.groups, depthwise_channels)) / real(problem.groups);
+  return real(problem.positions()) * channels * (1.5 * real(problem.taps()) + 4 * pass_cost) / kernels.lanes;
+}
+
+double planar_cost(const ConvProblem& problem, const Kernels& kernels) {
+  const Index positions = planar_positions(problem);
+  const double vectors = real(problem.positions() * ceil_div(positions, 2 * kernels.lanes) * 2) / real(positions);
+  const double steps = real(problem.group_inputs * problem.taps());
+  const double copies = real(problem.group_inputs * problem.axes[width_axis].kernel);
+  return vectors * (steps * (real(problem.group_outputs) + 0.5) + pass_cost / 2 * copies);
+}
+
 std::optional<double> winograd_cost(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile) {
   const PerAxis<ConvAxis>& axes = problem.axes;
   const Vectors vectors(problem, kernels);
@@ -67,28 +81,36 @@ bool suits_winograd(const ConvProblem& problem) {
 }
 
 std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kernels& kernels) {
-  const bool forced = problem.algorithm == ConvAlgorithm::winograd;
-  if (!forced && problem.groups > 1 && problem.group_inputs == 1 && problem.group_outputs == 1) {
-    return plan_depthwise_conv(problem, kernels);
+  std::function<std::unique_ptr<ConvRoutine>()> best;
+  double least = HUGE_VAL;
+  const auto consider = [&](double cost, const auto& plan) {
+    if (cost >= least) return;
+    least = cost;
+    best = plan;
+  };
+  if (problem.algorithm != ConvAlgorithm::winograd) {
+    consider(direct_cost(problem, kernels), [&] { return plan_direct_conv(problem, kernels); });
+    if (problem.group_inputs == 1 && problem.group_outputs == 1) {
+      consider(depthwise_cost(problem, kernels), [&] { return plan_depthwise_conv(problem, kernels); });
+    }
+    if (suits_planar(problem))
+      consider(planar_cost(problem, kernels), [&] { return plan_planar_conv(problem, kernels); });
   }
-  if (problem.algorithm == ConvAlgorithm::direct || !suits_winograd(problem)) return plan_direct_conv(problem, kernels);
+  if (problem.algorithm == ConvAlgorithm::direct || !suits_winograd(problem)) return best();
 
   if (const char* e = std::getenv("TILE"))
     return plan_winograd_conv(problem, kernels, {e[0] - '0', e[1] - '0'});  // TUNE
   const ConvAxis& depth = problem.axes[depth_axis];
   const Index deepest = depth.kernel == 3 && depth.stride == 1 && depth.dilation == 1 ? deepest_winograd_tile : 1;
-  std::optional<WinogradTile> best;
-  double least = forced ? HUGE_VAL : direct_cost(problem, kernels);
   for (const Index side : {2, 4}) {
     for (Index slices = 1; slices <= deepest; ++slices) {
-      const double cost = winograd_cost(problem, kernels, {slices, side}).value_or(HUGE_VAL);
+      const WinogradTile tile{slices, side};
+      const double cost = winograd_cost(problem, kernels, tile).value_or(HUGE_VAL);
       // A larger tile takes more memory and rounds worse, so it must gain clearly.
-      if (cost >= 0.95 * least) continue;
-      least = cost;
-      best = {slices, side};
+      if (cost < 0.95 * least) consider(cost, [&, tile] { return plan_winograd_conv(problem, kernels, tile); });
     }
   }
-  return best ? plan_winograd_conv(problem, kernels, *best) : plan_direct_conv(problem, kernels);
+  return best();
 }
 
 }  // namespace tilewright::detail

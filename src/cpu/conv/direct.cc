@@ -102,7 +102,7 @@ class DirectConv final : public ConvRoutine {
         patch_(problem(), sides_, panels_.cuts().taps.sides()),
         lanes_(kernels.lanes),
         planar_(has_few_planar_channels(given)) {
-    set_needs(buffers(panels_.width()).size, buffers(panels_.cached_columns()).size);
+    set_needs(buffers(panels_.width()).size, buffers(most_columns()).size);
   }
 
   [[nodiscard]] std::string_view name() const override { return "direct"; }
@@ -119,6 +119,9 @@ class DirectConv final : public ConvRoutine {
            static_cast<double>(lanes_ * problem().group_outputs);
   }
   [[nodiscard]] Index positions_per_task() const override { return volume_of(sides_); }
+
+  /// A panel serves all of a task's rows at once, so the panels need not fit in a cache together.
+  [[nodiscard]] Index most_columns() const { return even_piece(problem().group_outputs, 384, panels_.width()); }
 
   [[nodiscard]] Buffers buffers(Index columns) const {
     ScratchMap map;
@@ -138,7 +141,7 @@ class DirectConv final : public ConvRoutine {
     const Index inputs = problem().group_inputs;
     const Range groups{region.channels.begin / outputs, ceil_div(region.channels.end, outputs)};
     const BoxGrid boxes(region.box, sides_);
-    Index columns = panels_.cached_columns();
+    Index columns = most_columns();
     while (buffers(columns).size > job.share()) columns -= panels_.width();
     columns =
         share_out({1, columns}, {1, outputs}, {1, panels_.width()}, boxes.count() * groups.size(), job.scratch.workers)

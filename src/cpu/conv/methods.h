@@ -18,6 +18,12 @@ const Multiplier& direct_multiplier(const ConvProblem& problem, const Kernels& k
 /// One input and one output channel per group, with the channels in the vector lanes.
 std::unique_ptr<ConvRoutine> plan_depthwise_conv(const ConvProblem& problem, const Kernels& kernels);
 
+/// Channels first on both sides, at stride 1, with positions in the vector lanes.
+bool suits_planar(const ConvProblem& problem);
+std::unique_ptr<ConvRoutine> plan_planar_conv(const ConvProblem& problem, const Kernels& kernels);
+/// How many positions follow each other in the lanes.
+Index planar_positions(const ConvProblem& problem);
+
 /// No weight: each output is its own input, or zero, before the fused layers.
 std::unique_ptr<ConvRoutine> plan_identity(const ConvProblem& problem, const Kernels& kernels);
 std::unique_ptr<ConvRoutine> plan_zeros(const ConvProblem& problem, const Kernels& kernels);

@@ -75,10 +75,21 @@ void Patch::gather(const ConvInput& input, const ConvWorker& worker, const ConvB
     if (row.count == 0) return;
     for_each_position(batch_axis, [&](Index item, Index item_pixel) {
       for_each_position(depth_axis, [&](Index slice, Index slice_pixel) {
+        const Index pixel = item_pixel + slice_pixel + row.pixel;
+        const ConvInput::Line across{item + slice + row.input, row.input_step, row.count, row.pixel_step * pixel_size};
+        if (channels.planar) {
+          for_each_span(height_axis, [&](const Span& lines) {
+            for (Index channel = 0; lines.count > 0 && channel < channels.range.size(); ++channel) {
+              const Index plane = problem_.input.channels.offset(channels.range.begin + channel);
+              input.read_plane(worker, {plane + lines.input, lines.input_step, lines.count, lines.pixel_step}, across,
+                               reinterpret_cast<float*>(to) + channel * pixels_ + pixel + lines.pixel);
+            }
+          });
+          return;
+        }
         for_each_position(height_axis, [&](Index line, Index line_pixel) {
-          const Index pixel = item_pixel + slice_pixel + line_pixel + row.pixel;
-          input.read(worker, {item + slice + line + row.input, row.input_step, row.count, row.pixel_step * pixel_size},
-                     channels.range, to + pixel * pixel_size * input.element_size(), channels.planar ? pixels_ : 1);
+          input.read(worker, {across.offset + line, across.step, across.count, across.pixel_pitch}, channels.range,
+                     to + (pixel + line_pixel) * pixel_size * input.element_size());
         });
       });
     });

@@ -37,13 +37,11 @@ void ConvInput::normalize(const ConvWorker& worker, Range channels, Index rows, 
               values.pitch, rows, channels.size()});
 }
 
-void ConvInput::read(const ConvWorker& worker, const Line& line, Range channels, std::byte* to,
-                     Index channel_pitch) const {
+void ConvInput::read(const ConvWorker& worker, const Line& line, Range channels, std::byte* to) const {
   const std::byte* from = worker.operands.data[input_operand] + line.offset * converter_.from_size;
   problem_.input.channels.for_each_run(channels, [&](Index channel, const Run& run) {
     converter_.kernel({from + run.offset * converter_.from_size, line.step, run.stride,
-                       to + channel * channel_pitch * converter_.to_size, line.pixel_pitch, channel_pitch, line.count,
-                       run.length});
+                       to + channel * converter_.to_size, line.pixel_pitch, 1, line.count, run.length});
   });
   normalize(worker, channels, line.count, {to, line.pixel_pitch});
 }
@@ -90,26 +88,28 @@ const float* ConvOutput::bias(const Operands& operands, Range channels, std::byt
   return reinterpret_cast<const float*>(buffer);
 }
 
-void ConvOutput::write(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias) const {
-  const VolumeLayout& layout = problem_.output;
-  const Axis positions = layout.positions(region.box);
-  const Range rows{0, positions.extent()};
-  const Index columns = region.channels.size();
-  const Block output{start_of(layout, worker.operands.data[output_operand], region.box), positions, layout.channels,
-                     rows, region.channels};
+void ConvOutput::store(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias,
+                       bool planes) const {
+  const auto block_of = [&](const VolumeLayout& layout, ConvProblem::Operand operand, const Axis& positions) {
+    std::byte* data = start_of(layout, worker.operands.data[operand], region.box);
+    const Range all{0, positions.extent()};
+    return planes ? Block{data, layout.channels, positions, region.channels, all}
+                  : Block{data, positions, layout.channels, all, region.channels};
+  };
+  const Axis positions = problem_.output.positions(region.box);
+  const Block output = block_of(problem_.output, output_operand, positions);
   const Epilogue epilogue{.bias = bias, .activation = problem_.activation};
   const auto finish_and_store = [&](const Addend* addend) {
-    scatter_.finish(sums, epilogue, rows.size(), columns, addend);
+    scatter_.finish(sums, epilogue, output.rows.size(), output.columns.size(), addend);
     if (worker.sums != nullptr) {
-      add_moments(moments_, sums.floats(), sums.pitch, rows.size(), columns, worker.sums + region.channels.begin);
+      add_moments(moments_, sums.floats(), sums.pitch, output.rows.size(), output.columns.size(),
+                  worker.sums + region.channels.begin);
     }
     scatter_.store(sums, output);
   };
   if (problem_.residual) {
-    const VolumeLayout& other = *problem_.residual;
-    const Axis other_positions = other.positions(region.box);
-    std::byte* data = start_of(other, worker.operands.data[residual_operand], region.box);
-    const Addend residual{{data, other_positions, other.channels, rows, region.channels}, widen_addend_};
+    const Axis other_positions = problem_.residual->positions(region.box);
+    const Addend residual{block_of(*problem_.residual, residual_operand, other_positions), widen_addend_};
     finish_and_store(&residual);
   } else if (region.accumulate) {
     const Addend held{output, widen_addend_};
@@ -119,12 +119,25 @@ void ConvOutput::write(const ConvWorker& worker, const ConvRegion& region, Sums 
   } else {
     scatter_(sums, epilogue, output);
   }
+}
 
+void ConvOutput::write_planes(const ConvWorker& worker, const ConvRegion& region, Sums sums) const {
+  store(worker, region, sums, nullptr, true);
+}
+
+void ConvOutput::write(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias) const {
+  store(worker, region, sums, bias, false);
+  const VolumeLayout& layout = problem_.output;
   if (region.channels.end < problem_.outputs() || region.channels.end == layout.channels.extent()) return;
-  const Block padding{output.data, positions, layout.channels, rows, {region.channels.end, layout.channels.extent()}};
+  const Axis positions = layout.positions(region.box);
+  const Block padding{start_of(layout, worker.operands.data[output_operand], region.box),
+                      positions,
+                      layout.channels,
+                      {0, positions.extent()},
+                      {region.channels.end, layout.channels.extent()}};
   padding.for_each_piece([&](Index, Index, const Run& down, const Run& across) {
     const std::uint32_t zero = 0;
-    zeros_.kernel({&zero, 0, 0, output.data + (down.offset + across.offset) * zeros_.to_size, down.stride,
+    zeros_.kernel({&zero, 0, 0, padding.data + (down.offset + across.offset) * zeros_.to_size, down.stride,
                    across.stride, down.length, across.length});
   });
 }

@@ -32,8 +32,14 @@ class ConvInput {
     Index count;
     Index pixel_pitch;
   };
-  /// Converts and normalises. `channel_pitch` is 1 if the problem has an input norm.
-  void read(const ConvWorker& worker, const Line& line, Range channels, std::byte* to, Index channel_pitch = 1) const;
+  /// Converts and normalises.
+  void read(const ConvWorker& worker, const Line& line, Range channels, std::byte* to) const;
+  /// Converts part of one channel's plane to float32, for a problem with no input norm. The offsets add up.
+  void read_plane(const ConvWorker& worker, const Line& down, const Line& across, float* to) const {
+    converter_.kernel(
+        {worker.operands.data[ConvProblem::input_operand] + (down.offset + across.offset) * converter_.from_size,
+         down.step, across.step, to, down.pixel_pitch, across.pixel_pitch, down.count, across.count});
+  }
   /// Reads a box of the input itself, with a row per position.
   void read(const ConvWorker& worker, const ConvBox& box, Range channels, Sums to) const;
 
@@ -58,10 +64,14 @@ class ConvOutput {
   /// `sums` has a row per position of region.box, in row-major order, and a column per channel. It is overwritten.
   /// Statistics repeat only if the same boxes are written in every run.
   void write(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias) const;
+  /// The same from a row per channel, whose bias has been added, for a problem with no statistics or padding channels.
+  void write_planes(const ConvWorker& worker, const ConvRegion& region, Sums sums) const;
 
   void prefetch(const Operands& operands, const ConvRegion& region, PrefetchList& list) const;
 
  private:
+  void store(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias, bool planes) const;
+
   const ConvProblem& problem_;
   Scatter scatter_;
   Converter widen_bias_;

@@ -134,6 +134,26 @@ struct DepthwiseArgs {
 };
 using DepthwiseKernel = void (*)(const DepthwiseArgs&);
 
+/// The planar kernel may read this many floats past the last position.
+inline constexpr Index planar_overrun = 64;
+
+/// to[row][position] = bias[row] + the sum over steps s of weights[s][row] * pixels[starts[s] + position].
+struct PlanarArgs {
+  const float* pixels = nullptr;
+  const Index* starts = nullptr;
+  Index steps = 0;
+  const float* weights = nullptr;
+  Index weights_pitch = 0;
+  const float* bias = nullptr;  ///< may be null
+  float* to = nullptr;
+  Index to_pitch = 0;
+  Index rows = 0;
+  Index positions = 0;
+  bool streams = false;  ///< the rows start on cache lines, and are written past the caches
+  Lookahead* lookahead = nullptr;
+};
+using PlanarKernel = void (*)(const PlanarArgs&);
+
 /// For each column: one of its values, and the sums of the differences from that and of their squares.
 struct MomentsArgs {
   const float* from;
@@ -181,6 +201,7 @@ struct Kernels {
   NormalizeKernel (*normalize)(DType to);
   MomentsKernel moments;
   DepthwiseKernel depthwise;
+  PlanarKernel planar;
   WinogradKernels winograd;
 };
 

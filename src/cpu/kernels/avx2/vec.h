@@ -51,6 +51,10 @@ struct Avx2 {
     staged_store(to, count * bytes, [&](void* staged) { store<bytes>(staged, value, All{}); });
   }
 
+  TILEWRIGHT_INLINE static void stream(void* to, I value) {
+    _mm256_stream_si256(static_cast<__m256i*>(to), as<__m256i>(value));
+  }
+
   TILEWRIGHT_INLINE static F load_f16(const void* from, All) {
     return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i_u*>(from)));
   }

@@ -6,6 +6,7 @@
 #include "cpu/kernels/generic/moments.h"
 #include "cpu/kernels/generic/multiply.h"
 #include "cpu/kernels/generic/normalize.h"
+#include "cpu/kernels/generic/planar.h"
 #include "cpu/kernels/generic/winograd.h"
 
 namespace tilewright::detail {
@@ -24,6 +25,7 @@ Kernels kernels_over(Isa isa) {
           .normalize = normalize_kernel<V>,
           .moments = moments<V>,
           .depthwise = depthwise<V>,
+          .planar = PlanarProduct<V>::run,
           .winograd = Winograd<V>::kernels()};
 }
 
