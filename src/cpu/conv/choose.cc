@@ -39,11 +39,6 @@ double direct_cost(const ConvProblem& problem, const Kernels& kernels) {
          weights * (1 + positions / 256) * streaming_cost(bytes, kernels);
 }
 
-double depthwise_cost(const ConvProblem& problem, const Kernels& kernels) {
-  const double channels = real(round_up(problem.groups, depthwise_channels)) / real(problem.groups);
-  return real(problem.positions()) * channels * (1.5 * real(problem.taps()) + 4 * pass_cost) / kernels.lanes;
-}
-
 double planar_cost(const ConvProblem& problem, const Kernels& kernels) {
   const Index positions = planar_positions(problem);
   const double vectors = real(problem.positions() * ceil_div(positions, 2 * kernels.lanes) * 2) / real(positions);
@@ -72,6 +67,11 @@ std::optional<double> winograd_cost(const ConvProblem& problem, const Kernels& k
 
 }  // namespace
 
+bool has_plain_planes(const ConvProblem& problem) {
+  return problem.input.strides[width_axis] == 1 && problem.output.strides[width_axis] == 1 &&
+         problem.output.channels.extent() == problem.outputs() && !problem.input_norm && !problem.statistics;
+}
+
 bool suits_winograd(const ConvProblem& problem) {
   const auto is_three_taps = [](const ConvAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
@@ -81,6 +81,9 @@ bool suits_winograd(const ConvProblem& problem) {
 }
 
 std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kernels& kernels) {
+  if (problem.group_inputs == 1 && problem.group_outputs == 1 && problem.algorithm != ConvAlgorithm::winograd) {
+    return plan_depthwise_conv(problem, kernels);
+  }
   std::function<std::unique_ptr<ConvRoutine>()> best;
   double least = HUGE_VAL;
   const auto consider = [&](double cost, const auto& plan) {
@@ -90,9 +93,7 @@ std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kerne
   };
   if (problem.algorithm != ConvAlgorithm::winograd) {
     consider(direct_cost(problem, kernels), [&] { return plan_direct_conv(problem, kernels); });
-    if (problem.group_inputs == 1 && problem.group_outputs == 1) {
-      consider(depthwise_cost(problem, kernels), [&] { return plan_depthwise_conv(problem, kernels); });
-    }
+
     if (suits_planar(problem))
       consider(planar_cost(problem, kernels), [&] { return plan_planar_conv(problem, kernels); });
   }

@@ -1,3 +1,5 @@
+// One input and one output channel per group. The vector lanes hold either channels or, if the volumes are channels
+// first, the pixels of a line. Then each weight is repeated across the lanes, and one kernel serves both.
 #include <cstring>
 
 #include "core/check.h"
@@ -10,26 +12,28 @@ namespace {
 
 using enum ConvProblem::Operand;
 
-/// A task takes one cache line of channels.
-constexpr Index chunk = depthwise_channels;
+constexpr Index width = depthwise_width;
 constexpr Index most_taps = 512;
-constexpr Index most_patch_pixels = 4096;
+constexpr Index most_patch_floats = 48 << 10;
 
-/// For each chunk of channels, for each box of taps: a row of channels per tap.
+/// For each task's channels, for each box of taps: a row of lanes per tap, in the order depth, width, height.
 class DepthwiseWeights final : public Packing {
  public:
-  DepthwiseWeights(const ConvProblem& problem, const Kernels& kernels)
-      : problem_(problem), widen_(kernels, problem.weight_type, DType::f32), taps_(tap_boxes(problem, most_taps)) {}
+  DepthwiseWeights(const ConvProblem& problem, const Kernels& kernels, Index channels)
+      : problem_(problem),
+        widen_(kernels, problem.weight_type, DType::f32),
+        taps_(tap_boxes(problem, most_taps)),
+        channels_(channels) {}
 
   [[nodiscard]] std::string key() const override {
-    return join("depthwise ", problem_.groups, " x ",
-                Dims{problem_.axes[1].kernel, problem_.axes[2].kernel, problem_.axes[3].kernel}, " ",
+    const PerAxis<ConvAxis>& axes = problem_.axes;
+    return join("depthwise ", Dims{problem_.groups, channels_, axes[1].kernel, axes[2].kernel, axes[3].kernel}, " ",
                 problem_.weight_type);
   }
   [[nodiscard]] Index size() const override {
-    return checked_mul(ceil_div(problem_.groups, chunk) * taps_.count(), part_size());
+    return checked_mul(ceil_div(problem_.groups, channels_) * taps_.count(), part_size());
   }
-  [[nodiscard]] Index part_size() const { return volume_of(taps_.sides()) * chunk * word_size; }
+  [[nodiscard]] Index part_size() const { return volume_of(taps_.sides()) * width * word_size; }
   [[nodiscard]] const BoxGrid& taps() const { return taps_; }
 
   void pack(std::byte* weight, std::byte* to, const Threads& /*threads*/) const override {
@@ -38,21 +42,21 @@ class DepthwiseWeights final : public Packing {
 
   void pack_part(std::byte* weight, Index part, std::byte* to) const {
     const Quotient at = divide(part, taps_.count());
-    const Range channels = piece_of({0, problem_.groups}, chunk, at.whole);
+    const Range channels = piece_of({0, problem_.groups}, channels_, at.whole);
     const Layout& axes = problem_.weight.axes;
-    const VolumeLayout kernel{.strides = {0, axes[2].inner().stride, axes[3].inner().stride, axes[4].inner().stride}};
-    const ConvBox box = taps_[at.rest];
+    const VolumeLayout kernel{.strides = {0, axes[2].inner().stride, axes[4].inner().stride, axes[3].inner().stride}};
+    ConvBox box = taps_[at.rest];
+    std::swap(box[height_axis], box[width_axis]);
     const Axis positions = kernel.positions(box);
+    const Axis repeated(width / channels_, 0);
     std::memset(to, 0, static_cast<std::size_t>(part_size()));
     for (Index channel = channels.begin; channel < channels.end; ++channel) {
       const FormatLayout::Origin origin = problem_.weight.origin(channel);
-      const Index offset = problem_.first_weight + origin.offset + axes[1].offset(origin.inputs) + kernel.offset(box);
-      widen_.gather({weight + offset * widen_.from_size,
-                     positions,
-                     axes[0],
-                     {0, positions.extent()},
-                     {origin.outputs, origin.outputs + 1}},
-                    to + (channel - channels.begin) * word_size, chunk);
+      const Index offset = problem_.first_weight + origin.offset + axes[0].offset(origin.outputs) +
+                           axes[1].offset(origin.inputs) + kernel.offset(box);
+      widen_.gather(
+          {weight + offset * widen_.from_size, positions, repeated, {0, positions.extent()}, {0, repeated.extent()}},
+          to + (channel - channels.begin) * word_size, width);
     }
   }
 
@@ -60,24 +64,31 @@ class DepthwiseWeights final : public Packing {
   const ConvProblem& problem_;
   Converter widen_;
   BoxGrid taps_;
+  Index channels_;
 };
+
+bool puts_pixels_in_lanes(const ConvProblem& problem) {
+  const ConvAxis& along = problem.axes[width_axis];
+  return has_plain_planes(problem) && along.stride == 1 && along.output > width / 2 &&
+         along.dilation <= std::min(along.output, width / 2) && problem.taps() <= most_taps;
+}
 
 class DepthwiseConv final : public ConvRoutine {
  public:
   DepthwiseConv(const ConvProblem& given, const Kernels& kernels)
       : ConvRoutine(given, kernels, DType::f32),
-        weights_(problem(), kernels),
+        channels_(puts_pixels_in_lanes(given) ? 1 : width),
+        weights_(problem(), kernels, channels_),
         sides_(fitting_sides()),
         patch_(problem(), sides_, weights_.taps().sides()),
         kernel_(kernels.depthwise),
         lanes_(kernels.lanes) {
     ScratchMap map;
-    patch_at_ = map.add(patch_.pixels() * chunk * word_size);
-    rows_at_ = map.add(volume_of(sides_) * Index{sizeof(Index)});
+    patch_at_ = map.add((patch_.pixels() * channels_ + width) * word_size);
     taps_at_ = map.add(volume_of(weights_.taps().sides()) * Index{sizeof(Index)});
     weights_at_ = map.add(weights_.part_size());
-    sums_at_ = map.add(volume_of(sides_) * chunk * word_size);
-    bias_at_ = map.add(chunk * word_size);
+    sums_at_ = map.add((volume_of(sides_) * channels_ + width) * word_size);
+    bias_at_ = map.add(width * word_size);
     set_needs(map.size(), map.size());
   }
 
@@ -93,27 +104,31 @@ class DepthwiseConv final : public ConvRoutine {
   /// With so few multiplies per pixel, the gather of the border counts. So the box is deep as well as high.
   [[nodiscard]] PerAxis<Index> fitting_sides() const {
     const PerAxis<Index> extents = output_extents(problem());
-    for (Index positions = 2048;; positions /= 2) {
-      const Index depth =
-          problem().axes[depth_axis].kernel > 1 && positions >= 256 ? even_piece(extents[depth_axis], 4) : 1;
-      PerAxis<Index> flat = extents;
-      flat[depth_axis] = ceil_div(extents[depth_axis], depth);
-      PerAxis<Index> sides = box_sides(flat, positions / depth);
-      sides[depth_axis] *= depth;
-      if (positions == 16 || Patch(problem(), sides, weights_.taps().sides()).pixels() <= most_patch_pixels)
-        return sides;
+    PerAxis<Index> most{1, problem().axes[depth_axis].kernel > 1 ? 8 : 1, 64, channels_ == 1 ? 256 : 64};
+    for (;;) {
+      const PerAxis<Index> sides{1, even_piece(extents[1], most[1]), even_piece(extents[2], most[2], depthwise_lines),
+                                 std::min(extents[3], even_piece(extents[3], most[3], width))};
+      const Index floats = Patch(problem(), sides, weights_.taps().sides()).pixels() * channels_;
+      if (floats <= most_patch_floats || volume_of(most) == depthwise_lines * width) return sides;
+      if (most[height_axis] > depthwise_lines) {
+        most[height_axis] /= 2;
+      } else if (most[width_axis] > width && most[width_axis] > 8 * most[depth_axis]) {
+        most[width_axis] /= 2;
+      } else {
+        most[depth_axis] /= 2;
+      }
     }
   }
 
   void compute(const ConvJob& job, const ConvRegion& region) const override {
     const BoxGrid boxes(region.box, sides_);
-    const Range chunks{region.channels.begin / chunk, ceil_div(region.channels.end, chunk)};
+    const Range chunks{region.channels.begin / channels_, ceil_div(region.channels.end, channels_)};
     const bool planar = problem().input.channels.inner().stride != 1;
     const Index tasks = boxes.count() * chunks.size();
     const auto part_of = [&](Index task) {
       const Quotient at = divide(task, planar ? boxes.count() : chunks.size());
-      const Index first = (chunks.begin + (planar ? at.whole : at.rest)) * chunk;
-      return ConvRegion{boxes[planar ? at.rest : at.whole], overlap({first, first + chunk}, region.channels),
+      const Index first = (chunks.begin + (planar ? at.whole : at.rest)) * channels_;
+      return ConvRegion{boxes[planar ? at.rest : at.whole], overlap({first, first + channels_}, region.channels),
                         region.accumulate};
     };
     job.for_each(tasks, [&](Index task, const ConvWorker& worker) {
@@ -124,16 +139,37 @@ class DepthwiseConv final : public ConvRoutine {
         const ConvRegion next = part_of(task + 1);
         input().prefetch(worker.operands, next.box, next.channels, coming);
       }
-      compute_box(worker, part, coming.spread_over(volume_of(part.box) * problem().taps() / depthwise_rows));
+      const Index tiles = volume_of(part.box) * channels_ / (width * depthwise_lines);
+      compute_box(worker, part, coming.spread_over(tiles * Lookahead::turn_steps));
     });
   }
 
+  void multiply(const ConvWorker& worker, const ConvBox& box, const ConvBox& taps, DepthwiseArgs args) const {
+    const PerAxis<Index> outputs = scaled(patch_.output_pitches(), channels_);
+    const PerAxis<Index> pitches = scaled(patch_.tap_pitches(), channels_);
+    const Index height = taps[height_axis].size();
+    auto* starts = reinterpret_cast<Index*>(worker.scratch + taps_at_);
+    args.span = pitches[height_axis] == outputs[height_axis] && height <= depthwise_span ? height : 1;
+    list_offsets({1, taps[depth_axis].size(), taps[width_axis].size(), height / args.span},
+                 {0, pitches[depth_axis], pitches[width_axis], pitches[height_axis]}, starts);
+    args.tap_starts = starts;
+    args.taps = volume_of(taps) / args.span;
+    args.lines = box[height_axis].size();
+    args.line_pitch = outputs[height_axis];
+    args.columns = ceil_div(box[width_axis].size() * channels_, width);
+    args.column_pitch = channels_ == 1 ? width : outputs[width_axis];
+    args.sums_pitch = box[width_axis].size() * channels_;
+    for (Index slice = 0; slice < box[depth_axis].size(); ++slice) {
+      kernel_(args);
+      args.pixels += outputs[depth_axis];
+      args.sums += args.lines * args.sums_pitch;
+    }
+  }
+
   void compute_box(const ConvWorker& worker, const ConvRegion& region, Lookahead* lookahead) const {
-    const Index index = region.channels.begin / chunk;
-    const Sums sums{worker.scratch + sums_at_, chunk};
-    auto* row_starts = reinterpret_cast<Index*>(worker.scratch + rows_at_);
-    auto* tap_starts = reinterpret_cast<Index*>(worker.scratch + taps_at_);
-    list_offsets(sides_of(region.box), scaled(patch_.output_pitches(), chunk), row_starts);
+    const Index index = region.channels.begin / channels_;
+    const Sums sums{worker.scratch + sums_at_, width};
+    const float* bias = output().bias(worker.operands, region.channels, worker.scratch + bias_at_);
     for (Index block = 0; block < weights_.taps().count(); ++block) {
       const ConvBox taps = weights_.taps()[block];
       const Index part = index * weights_.taps().count() + block;
@@ -141,23 +177,28 @@ class DepthwiseConv final : public ConvRoutine {
         weights_.pack_part(worker.operands.data[weight_operand], part, worker.scratch + weights_at_);
       const std::byte* weights =
           worker.packed != nullptr ? worker.packed + part * weights_.part_size() : worker.scratch + weights_at_;
-      patch_.gather(input(), worker, region.box, taps, {piece_of({0, problem().groups}, chunk, index), chunk, false},
+      patch_.gather(input(), worker, region.box, taps,
+                    {piece_of({0, problem().groups}, channels_, index), channels_, channels_ == 1},
                     worker.scratch + patch_at_);
-      list_offsets(sides_of(taps), scaled(patch_.tap_pitches(), chunk), tap_starts);
-      kernel_({reinterpret_cast<const float*>(worker.scratch + patch_at_), row_starts, volume_of(region.box),
-               tap_starts, volume_of(taps), reinterpret_cast<const float*>(weights), sums.floats(), block > 0,
-               lookahead});
+      multiply(worker, region.box, taps,
+               {.pixels = reinterpret_cast<const float*>(worker.scratch + patch_at_),
+                .weights = reinterpret_cast<const float*>(weights),
+                .start = channels_ == 1 && bias != nullptr ? *bias : 0,
+                .sums = sums.floats(),
+                .accumulate = block > 0,
+                .lookahead = lookahead});
     }
-    output().write(worker, region, sums.at(0, region.channels.begin % chunk),
-                   output().bias(worker.operands, region.channels, worker.scratch + bias_at_));
+    if (channels_ == 1) return output().write_planes(worker, region, sums);
+    output().write(worker, region, sums.at(0, region.channels.begin % width), bias);
   }
 
+  Index channels_;  // per task
   DepthwiseWeights weights_;
   PerAxis<Index> sides_;
   Patch patch_;
   DepthwiseKernel kernel_;
   Index lanes_;
-  Index patch_at_, rows_at_, taps_at_, weights_at_, sums_at_, bias_at_;
+  Index patch_at_, taps_at_, weights_at_, sums_at_, bias_at_;
 };
 
 }  // namespace

@@ -15,7 +15,10 @@ std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kerne
 std::unique_ptr<ConvRoutine> plan_direct_conv(const ConvProblem& problem, const Kernels& kernels);
 const Multiplier& direct_multiplier(const ConvProblem& problem, const Kernels& kernels);
 
-/// One input and one output channel per group, with the channels in the vector lanes.
+/// Whether both volumes have contiguous lines, and nothing is fused that needs channels in the vector lanes.
+bool has_plain_planes(const ConvProblem& problem);
+
+/// One input and one output channel per group.
 std::unique_ptr<ConvRoutine> plan_depthwise_conv(const ConvProblem& problem, const Kernels& kernels);
 
 /// Channels first on both sides, at stride 1, with positions in the vector lanes.

@@ -2,7 +2,7 @@
 // Positions lie in the vector lanes. The patch holds each line once per tap of the width, already shifted, so that a
 // box's positions follow each other with no gap for every tap.
 #include <cstdint>
-#include <cstdlib>  // TUNE
+
 #include <cstring>
 
 #include "core/check.h"
@@ -15,7 +15,9 @@ namespace {
 using enum ConvProblem::Operand;
 
 constexpr Index most_steps = 1024;
-constexpr Index most_patch_floats = 24 << 10;
+constexpr Index most_patch_floats = 60 << 10;
+/// A larger output would leave the caches before anything reads it, so it is written past them.
+constexpr Index most_cached_bytes = 16 << 20;
 constexpr Index most_rows = 96;
 
 /// For each group, a row of output channels per input channel and tap.
@@ -96,6 +98,8 @@ class PlanarConv final : public ConvRoutine {
         lanes_(kernels.lanes),
         writes_directly_(given.output.dtype == DType::f32 && given.output.channels.is_plain() && !given.residual &&
                          given.activation.kind == Activation::Kind::none),
+        streams_(writes_directly_ &&
+                 given.axes[batch_axis].output * given.outputs() * given.positions() * word_size > most_cached_bytes),
         sums_pitch_(spread_pitch(sides_[height_axis] * sides_[width_axis])) {
     ScratchMap map;
     patch_at_ = map.add((PlanarPatch(given, sides_).size + planar_overrun) * word_size);
@@ -132,9 +136,9 @@ class PlanarConv final : public ConvRoutine {
         input().prefetch(worker.operands, boxes[next.rest], shifted({0, inputs}, (groups.begin + next.whole) * inputs),
                          coming);
       }
-      if (std::getenv("OUT")) output().prefetch(worker.operands, part, coming);  // TUNE
+      if (!streams_) output().prefetch(worker.operands, part, coming);
       const Index products = volume_of(part.box) * weights_.steps() * part.channels.size();
-      compute_box(worker, group, part, coming.spread_over(products / lanes_ / std::min(outputs * 8, lanes_ * 3 / 2)));
+      compute_box(worker, group, part, coming.spread_over(products / (lanes_ * std::min(outputs * 4, lanes_ * 3 / 2))));
     });
   }
 
@@ -223,8 +227,8 @@ class PlanarConv final : public ConvRoutine {
     args.to = reinterpret_cast<float*>(worker.operands.data[output_operand]) + layout.first +
               layout.offset(region.box) + layout.channels.offset(region.channels.begin);
     args.to_pitch = layout.channels.inner().stride;
-    args.streams =
-        std::getenv("NT") && reinterpret_cast<std::uintptr_t>(args.to) % 64 == 0 && args.to_pitch % 16 == 0;  // TUNE
+    args.streams = streams_ && reinterpret_cast<std::uintptr_t>(args.to) % cache_line == 0 &&
+                   args.to_pitch * word_size % cache_line == 0;
     kernel_(args);
   }
 
@@ -234,6 +238,7 @@ class PlanarConv final : public ConvRoutine {
   PlanarKernel kernel_;
   Index lanes_;
   bool writes_directly_;
+  bool streams_;
   Index sums_pitch_;
   Index patch_at_, starts_at_, weights_at_, sums_at_, bias_at_;
 };
@@ -242,10 +247,9 @@ class PlanarConv final : public ConvRoutine {
 
 bool suits_planar(const ConvProblem& problem) {
   const auto is_near = [](const ConvAxis& axis) { return axis.stride == 1 && (axis.kernel - 1) * axis.dilation <= 16; };
-  return problem.input.strides[width_axis] == 1 && problem.output.strides[width_axis] == 1 &&
-         problem.output.channels.extent() == problem.outputs() && !problem.input_norm && !problem.statistics &&
-         std::ranges::all_of(problem.axes, is_near) && problem.group_inputs * problem.taps() <= most_steps &&
-         PlanarPatch(problem, planar_sides(problem)).size <= 4 * most_patch_floats;
+  return has_plain_planes(problem) && std::ranges::all_of(problem.axes, is_near) &&
+         problem.group_inputs * problem.taps() <= most_steps &&
+         PlanarPatch(problem, planar_sides(problem)).size <= 2 * most_patch_floats;
 }
 
 Index planar_positions(const ConvProblem& problem) {

@@ -116,21 +116,29 @@ struct FinishArgs {
 };
 using FinishKernel = void (*)(const FinishArgs&);
 
-inline constexpr Index depthwise_channels = 16;
-inline constexpr Index depthwise_rows = 8;  ///< of its register tile
+inline constexpr Index depthwise_width = 16;
+inline constexpr Index depthwise_lines = 8;
+inline constexpr Index depthwise_span = 5;
 
-/// Row r of the sums = the sum over taps t of weights row t * the pixel at row_starts[r] + tap_starts[t]. Pixels and
-/// rows have depthwise_channels floats.
+/// Multiplies lane by lane, over a plane of lines x columns. Each column and each row of weights is depthwise_width
+/// floats. An output is `start` plus the sum over taps t and k < span of weights row t * span + k times the pixels at
+/// tap_starts[t], k lines down. Lines are read up to a multiple of depthwise_lines. A line's last column may run into
+/// the following lines of `sums`, which are written after it.
 struct DepthwiseArgs {
-  const float* pixels;
-  const Index* row_starts;
-  Index rows;
-  const Index* tap_starts;
-  Index taps;
-  const float* weights;
-  float* sums;
-  bool accumulate;
-  Lookahead* lookahead;
+  const float* pixels = nullptr;
+  Index lines = 0;
+  Index line_pitch = 0;
+  Index columns = 0;
+  Index column_pitch = 0;
+  const Index* tap_starts = nullptr;
+  Index taps = 0;
+  Index span = 0;  ///< at most depthwise_span
+  const float* weights = nullptr;
+  float start = 0;
+  float* sums = nullptr;
+  Index sums_pitch = 0;
+  bool accumulate = false;
+  Lookahead* lookahead = nullptr;
 };
 using DepthwiseKernel = void (*)(const DepthwiseArgs&);
 

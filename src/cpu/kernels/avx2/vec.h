@@ -51,6 +51,7 @@ struct Avx2 {
     staged_store(to, count * bytes, [&](void* staged) { store<bytes>(staged, value, All{}); });
   }
 
+  TILEWRIGHT_INLINE static void end_streams() { _mm_sfence(); }
   TILEWRIGHT_INLINE static void stream(void* to, I value) {
     _mm256_stream_si256(static_cast<__m256i*>(to), as<__m256i>(value));
   }

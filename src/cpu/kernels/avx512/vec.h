@@ -55,6 +55,7 @@ struct Avx512 {
     if constexpr (bytes == 1) _mm_mask_storeu_epi8(to, which, _mm512_cvtepi32_epi8(as<__m512i>(value)));
   }
 
+  TILEWRIGHT_INLINE static void end_streams() { _mm_sfence(); }
   TILEWRIGHT_INLINE static void stream(void* to, I value) {
     _mm512_stream_si512(static_cast<__m512i*>(to), as<__m512i>(value));
   }

@@ -5,42 +5,52 @@
 namespace tilewright::detail {
 namespace {
 
-template <class V, int rows>
-TILEWRIGHT_INLINE void depthwise_tile(const DepthwiseArgs& args, Index first, Index channel) {
+/// One vector of depthwise_lines lines. Each input line is loaded once, for all the `span` taps that use it.
+template <class V, int span>
+TILEWRIGHT_INLINE void depthwise_tile(const DepthwiseArgs& args, const float* pixels, const float* weights, float* to,
+                                      Index wanted) {
   using F = typename V::F;
-  const float* row[rows];
-  F sums[rows];
+  constexpr int lines = depthwise_lines;
+  F sums[lines];
   TILEWRIGHT_UNROLL
-  for (int r = 0; r < rows; ++r) {
-    row[r] = args.pixels + args.row_starts[first + r] + channel;
-    sums[r] = F{};
-  }
-  for (Index tap = 0; tap < args.taps; ++tap) {
-    const Index start = args.tap_starts[tap];
-    const F weight = Float32<V>::load(args.weights + tap * depthwise_channels + channel, All{});
+  for (F& sum : sums) sum = V::splat(args.start);
+  for (Index tap = 0; tap < args.taps; ++tap, weights += span * depthwise_width) {
+    const float* line = pixels + args.tap_starts[tap];
+    F weight[span];
     TILEWRIGHT_UNROLL
-    for (int r = 0; r < rows; ++r) sums[r] = V::fma(Float32<V>::load(row[r] + start, All{}), weight, sums[r]);
+    for (int k = 0; k < span; ++k) weight[k] = Float32<V>::load(weights + k * depthwise_width, All{});
+    TILEWRIGHT_UNROLL
+    for (int y = 0; y < lines + span - 1; ++y, line += args.line_pitch) {
+      F value = Float32<V>::load(line, All{});
+      V::hide(value);  // or the compiler loads it again for each tap
+      TILEWRIGHT_UNROLL
+      for (int k = 0; k < span; ++k) {
+        if (y - k >= 0 && y - k < lines) sums[y - k] = V::fma(value, weight[k], sums[y - k]);
+      }
+    }
   }
   TILEWRIGHT_UNROLL
-  for (int r = 0; r < rows; ++r) {
-    float* to = args.sums + (first + r) * depthwise_channels + channel;
-    Float32<V>::store(to, args.accumulate ? sums[r] + Float32<V>::load(to, All{}) : sums[r], All{});
+  for (int y = 0; y < lines; ++y, to += args.sums_pitch) {
+    if (y == wanted) break;
+    Float32<V>::store(to, args.accumulate ? sums[y] + Float32<V>::load(to, All{}) : sums[y], All{});
   }
 }
 
 template <class V>
 void depthwise(const DepthwiseArgs& given) {
   const DepthwiseArgs args = given;
-  Index steps_to_turn = 0;
-  for (Index row = 0; row < args.rows;) {
-    const bool whole = row + depthwise_rows <= args.rows;
-    for (steps_to_turn -= args.taps; steps_to_turn < 0; steps_to_turn += Lookahead::turn_steps)
-      args.lookahead->take_turn();
-    for (Index channel = 0; channel < depthwise_channels; channel += V::lanes) {
-      whole ? depthwise_tile<V, depthwise_rows>(args, row, channel) : depthwise_tile<V, 1>(args, row, channel);
+  with_constant<depthwise_span>(args.span, [&](auto span) {
+    for (Index line = 0; line < args.lines; line += depthwise_lines) {
+      for (Index column = args.columns; column-- > 0;) {
+        args.lookahead->take_turn();
+        for (Index lane = depthwise_width; (lane -= V::lanes) >= 0;) {
+          depthwise_tile<V, span()>(
+              args, args.pixels + line * args.line_pitch + column * args.column_pitch + lane, args.weights + lane,
+              args.sums + line * args.sums_pitch + column * depthwise_width + lane, args.lines - line);
+        }
+      }
     }
-    row += whole ? depthwise_rows : 1;
-  }
+  });
 }
 
 }  // namespace

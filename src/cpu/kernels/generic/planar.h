@@ -9,9 +9,8 @@ template <class V>
 class PlanarProduct {
  public:
   static void run(const PlanarArgs& args) {
-    // A single row has only its vectors to hide the multiplier's latency with.
-    if (args.rows == 1) return all_tiles<1, 8>(args);
     all_tiles<V::max_rows(V::max_vectors), V::max_vectors>(args);
+    if (args.streams) V::end_streams();
   }
 
  private:

@@ -48,6 +48,7 @@ struct Portable {
     staged_store(to, count * bytes, [&](void* staged) { store<bytes>(staged, value, All{}); });
   }
 
+  TILEWRIGHT_INLINE static void end_streams() {}
   TILEWRIGHT_INLINE static void stream(void* to, I value) { store<4>(to, value, All{}); }
 
   TILEWRIGHT_INLINE static F load_f16(const void* from, auto which) {
