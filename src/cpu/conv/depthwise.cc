@@ -13,6 +13,7 @@ namespace {
 using enum ConvProblem::Operand;
 
 constexpr Index width = depthwise_width;
+constexpr Index shared_channels = 4 * width;
 constexpr Index most_taps = 512;
 constexpr Index most_patch_floats = 48 << 10;
 
@@ -104,7 +105,8 @@ class DepthwiseConv final : public ConvRoutine {
   /// With so few multiplies per pixel, the gather of the border counts. So the box is deep as well as high.
   [[nodiscard]] PerAxis<Index> fitting_sides() const {
     const PerAxis<Index> extents = output_extents(problem());
-    PerAxis<Index> most{1, problem().axes[depth_axis].kernel > 1 ? 8 : 1, 64, channels_ == 1 ? 256 : 64};
+    PerAxis<Index> most{1, problem().axes[depth_axis].kernel == 1 ? 1 : (channels_ == 1 ? 8 : 4), 64,
+                        channels_ == 1 ? 256 : 64};
     for (;;) {
       const PerAxis<Index> sides{1, even_piece(extents[1], most[1]), even_piece(extents[2], most[2], depthwise_lines),
                                  std::min(extents[3], even_piece(extents[3], most[3], width))};
@@ -134,9 +136,14 @@ class DepthwiseConv final : public ConvRoutine {
     job.for_each(tasks, [&](Index task, const ConvWorker& worker) {
       const ConvRegion part = part_of(task);
       PrefetchList coming;
-      output().prefetch(worker.operands, part, coming);
-      if (task + 1 < tasks) {
-        const ConvRegion next = part_of(task + 1);
+      // Where channels are last, the tasks that share a box's cache lines prefetch them together.
+      const auto leads = [&](ConvRegion& some) {
+        if (planar) return true;
+        some.channels = overlap({some.channels.begin, some.channels.begin + shared_channels}, region.channels);
+        return some.channels.begin % shared_channels == 0;
+      };
+      if (ConvRegion own = part; leads(own)) output().prefetch(worker.operands, own, coming);
+      if (ConvRegion next = part_of(std::min(task + 1, tasks - 1)); task + 1 < tasks && leads(next)) {
         input().prefetch(worker.operands, next.box, next.channels, coming);
       }
       const Index tiles = volume_of(part.box) * channels_ / (width * depthwise_lines);

@@ -2,6 +2,7 @@
 // Positions lie in the vector lanes. The patch holds each line once per tap of the width, already shifted, so that a
 // box's positions follow each other with no gap for every tap.
 #include <cstdint>
+#include <utility>
 
 #include <cstring>
 
@@ -57,13 +58,16 @@ class PlanarWeights final : public Packing {
   Converter widen_;
 };
 
+/// The input channels that one patch holds. A tile's pixels and the weights then stay in the level 1 cache together.
+Index chunk_of(const ConvProblem& problem) { return even_piece(problem.group_inputs, 64 / problem.taps()); }
+
 /// The patch is [channel][width tap][slice][line][pixel].
 struct PlanarPatch {
   PlanarPatch(const ConvProblem& problem, const PerAxis<Index>& sides)
       : line(sides[width_axis]),
         slice(round_up(problem.axes[height_axis].reach({0, sides[height_axis]}).size() * line, 16)),
         section((problem.axes[depth_axis].reach({0, sides[depth_axis]}).size() * slice) | 16),
-        size(problem.group_inputs * problem.axes[width_axis].kernel * section) {}
+        size(chunk_of(problem) * problem.axes[width_axis].kernel * section) {}
 
   Index line;
   Index slice;
@@ -82,8 +86,8 @@ PerAxis<Index> planar_sides(const ConvProblem& problem) {
     }
   };
   grow(height_axis, 512 / sides[width_axis]);
-  // With one output per group, the gather of the border counts.
-  if (problem.group_outputs < 8) grow(depth_axis, 8);
+  // With few outputs per group, the gather of the border counts.
+  if (problem.group_outputs < 8 && chunk_of(problem) == problem.group_inputs) grow(depth_axis, 8);
   return sides;
 }
 
@@ -93,19 +97,20 @@ class PlanarConv final : public ConvRoutine {
       : ConvRoutine(given, kernels, DType::f32),
         weights_(problem(), kernels),
         sides_(planar_sides(given)),
+        chunk_(chunk_of(given)),
         rows_(even_piece(given.group_outputs, most_rows)),
         kernel_(kernels.planar),
         lanes_(kernels.lanes),
-        writes_directly_(given.output.dtype == DType::f32 && given.output.channels.is_plain() && !given.residual &&
+        writes_directly_(given.output.channels.is_plain() && !given.residual &&
                          given.activation.kind == Activation::Kind::none),
-        streams_(writes_directly_ &&
+        streams_(writes_directly_ && given.output.dtype == DType::f32 &&
                  given.axes[batch_axis].output * given.outputs() * given.positions() * word_size > most_cached_bytes),
         sums_pitch_(spread_pitch(sides_[height_axis] * sides_[width_axis])) {
     ScratchMap map;
     patch_at_ = map.add((PlanarPatch(given, sides_).size + planar_overrun) * word_size);
     starts_at_ = map.add(weights_.steps() * Index{sizeof(Index)});
     weights_at_ = map.add(weights_.steps() * rows_ * word_size);
-    sums_at_ = map.add(rows_ * sums_pitch_ * word_size);
+    sums_at_ = map.add((rows_ * sums_pitch_ + planar_overrun) * word_size);
     bias_at_ = map.add(rows_ * word_size);
     set_needs(map.size(), map.size());
   }
@@ -124,25 +129,56 @@ class PlanarConv final : public ConvRoutine {
     const Index inputs = problem().group_inputs;
     const Range groups{region.channels.begin / outputs, ceil_div(region.channels.end, outputs)};
     const BoxGrid boxes(region.box, sides_);
-    const Index tasks = groups.size() * boxes.count();
+    const Index parts = ceil_div(outputs, rows_);
+    const Index tasks = groups.size() * boxes.count() * parts;
+    const auto part_of = [&](Index task) {
+      const Quotient rows = divide(task, parts);
+      const Quotient box = divide(rows.whole, boxes.count());
+      const Index group = groups.begin + box.whole;
+      const Range channels =
+          overlap(shifted(piece_of({0, outputs}, rows_, rows.rest), group * outputs), region.channels);
+      return std::pair{group, ConvRegion{boxes[box.rest], channels, region.accumulate}};
+    };
     job.for_each(tasks, [&](Index task, const ConvWorker& worker) {
-      const Quotient at = divide(task, boxes.count());
-      const Index group = groups.begin + at.whole;
-      const ConvRegion part{boxes[at.rest], overlap(shifted({0, outputs}, group * outputs), region.channels),
-                            region.accumulate};
-      PrefetchList coming;
-      if (task + 1 < tasks) {
-        const Quotient next = divide(task + 1, boxes.count());
-        input().prefetch(worker.operands, boxes[next.rest], shifted({0, inputs}, (groups.begin + next.whole) * inputs),
-                         coming);
+      const auto [group, part] = part_of(task);
+      if (part.channels.size() == 0) return;
+      const PlanarArgs args = arguments(worker, group, part);
+      for (Index first = 0; first < inputs; first += chunk_) {
+        const Range some{first, std::min(first + chunk_, inputs)};
+        PrefetchList coming;
+        if (some.end < inputs) {
+          input().prefetch(worker.operands, part.box, shifted(piece_of({some.end, inputs}, chunk_, 0), group * inputs),
+                           coming);
+        } else if (task + 1 < tasks) {
+          const auto [next_group, next] = part_of(task + 1);
+          input().prefetch(worker.operands, next.box, shifted({0, chunk_}, next_group * inputs), coming);
+        }
+        if (some.end == inputs && !streams_) output().prefetch(worker.operands, part, coming);
+        const Index products = volume_of(part.box) * some.size() * problem().taps() * part.channels.size();
+        compute_chunk(worker, group, part, some, args,
+                      coming.spread_over(products / (lanes_ * std::min(outputs * 4, lanes_ * 3 / 2))));
       }
-      if (!streams_) output().prefetch(worker.operands, part, coming);
-      const Index products = volume_of(part.box) * weights_.steps() * part.channels.size();
-      compute_box(worker, group, part, coming.spread_over(products / (lanes_ * std::min(outputs * 4, lanes_ * 3 / 2))));
     });
   }
 
-  void gather(const ConvWorker& worker, Index group, const ConvBox& box, const PlanarPatch& patch) const {
+  /// The weights and the bias.
+  [[nodiscard]] PlanarArgs arguments(const ConvWorker& worker, Index group, const ConvRegion& region) const {
+    const Range rows = shifted(region.channels, -group * problem().group_outputs);
+    PlanarArgs args{.weights = reinterpret_cast<const float*>(worker.scratch + weights_at_),
+                    .weights_pitch = rows.size(),
+                    .bias = output().bias(worker.operands, region.channels, worker.scratch + bias_at_),
+                    .rows = rows.size()};
+    if (worker.packed != nullptr) {
+      args.weights_pitch = problem().group_outputs;
+      args.weights =
+          reinterpret_cast<const float*>(worker.packed) + group * weights_.steps() * args.weights_pitch + rows.begin;
+    } else {
+      weights_.pack_rows(worker.operands.data[weight_operand], group, rows, worker.scratch + weights_at_);
+    }
+    return args;
+  }
+
+  void gather(const ConvWorker& worker, Range channels, const ConvBox& box, const PlanarPatch& patch) const {
     const PerAxis<ConvAxis>& axes = problem().axes;
     const PerAxis<Index>& strides = problem().input.strides;
     const Range slices = axes[depth_axis].reach(box[depth_axis]);
@@ -152,9 +188,9 @@ class PlanarConv final : public ConvRoutine {
     const auto clear = [](float* from, Index count) {
       std::memset(from, 0, static_cast<std::size_t>(count * word_size));
     };
-    for (Index input_channel = 0; input_channel < problem().group_inputs; ++input_channel) {
+    for (Index channel = channels.begin; channel < channels.end; ++channel) {
       const Index plane = box[batch_axis].begin * strides[batch_axis] + inside_lines.begin * strides[height_axis] +
-                          problem().input.channels.offset(group * problem().group_inputs + input_channel);
+                          problem().input.channels.offset(channel);
       for (Index tap = 0; tap < axes[width_axis].kernel; ++tap, to += patch.section) {
         const Range pixels = shifted(box[width_axis], tap * axes[width_axis].dilation - axes[width_axis].padding);
         const Range inside = overlap(pixels, {0, axes[width_axis].input});
@@ -177,55 +213,44 @@ class PlanarConv final : public ConvRoutine {
     clear(to, planar_overrun);
   }
 
-  void compute_box(const ConvWorker& worker, Index group, const ConvRegion& region, Lookahead* lookahead) const {
+  void compute_chunk(const ConvWorker& worker, Index group, const ConvRegion& region, Range inputs, PlanarArgs args,
+                     Lookahead* lookahead) const {
     const PerAxis<ConvAxis>& axes = problem().axes;
     const PlanarPatch patch(problem(), sides_of(region.box));
-    gather(worker, group, region.box, patch);
+    gather(worker, shifted(inputs, group * problem().group_inputs), region.box, patch);
     auto* starts = reinterpret_cast<Index*>(worker.scratch + starts_at_);
     list_offsets(
-        {problem().group_inputs, axes[1].kernel, axes[2].kernel, axes[3].kernel},
+        {inputs.size(), axes[1].kernel, axes[2].kernel, axes[3].kernel},
         {axes[3].kernel * patch.section, axes[1].dilation * patch.slice, axes[2].dilation * patch.line, patch.section},
         starts);
-
-    for (Index first = region.channels.begin; first < region.channels.end; first += rows_) {
-      const Range channels{first, std::min(first + rows_, region.channels.end)};
-      const Range rows = shifted(channels, -group * problem().group_outputs);
-      PlanarArgs args{.starts = starts,
-                      .steps = weights_.steps(),
-                      .weights = reinterpret_cast<const float*>(worker.scratch + weights_at_),
-                      .weights_pitch = rows.size(),
-                      .bias = output().bias(worker.operands, channels, worker.scratch + bias_at_),
-                      .rows = rows.size(),
-                      .lookahead = lookahead};
-      if (worker.packed != nullptr) {
-        args.weights_pitch = problem().group_outputs;
-        args.weights =
-            reinterpret_cast<const float*>(worker.packed) + group * args.steps * args.weights_pitch + rows.begin;
-      } else {
-        weights_.pack_rows(worker.operands.data[weight_operand], group, rows, worker.scratch + weights_at_);
-      }
-      ConvRegion part{region.box, channels, region.accumulate};
-      for (Index slice = 0; slice < region.box[depth_axis].size(); ++slice) {
-        part.box[depth_axis] = shifted({slice, slice + 1}, region.box[depth_axis].begin);
-        args.pixels = reinterpret_cast<const float*>(worker.scratch + patch_at_) + slice * patch.slice;
-        compute_slice(worker, part, args);
-      }
+    auto* sums = reinterpret_cast<float*>(worker.scratch + sums_at_);
+    args.starts = starts;
+    args.steps = inputs.size() * problem().taps();
+    args.weights += inputs.begin * problem().taps() * args.weights_pitch;
+    args.earlier = inputs.begin > 0 ? sums : nullptr;
+    args.to = sums;
+    args.to_pitch = args.earlier_pitch = sums_pitch_;
+    args.positions = region.box[height_axis].size() * region.box[width_axis].size();
+    args.lookahead = lookahead;
+    ConvRegion part = region;
+    for (Index slice = 0; slice < region.box[depth_axis].size(); ++slice) {
+      part.box[depth_axis] = shifted({slice, slice + 1}, region.box[depth_axis].begin);
+      args.pixels = reinterpret_cast<const float*>(worker.scratch + patch_at_) + slice * patch.slice;
+      inputs.end < problem().group_inputs ? kernel_(args) : finish_slice(worker, part, args);
     }
   }
 
-  void compute_slice(const ConvWorker& worker, const ConvRegion& region, PlanarArgs args) const {
+  void finish_slice(const ConvWorker& worker, const ConvRegion& region, PlanarArgs args) const {
     const VolumeLayout& layout = problem().output;
     const Axis positions = layout.positions(region.box);
-    args.positions = positions.extent();
+
     if (!writes_directly_ || region.accumulate || !positions.is_plain() || positions.inner().stride != 1) {
-      const Sums sums{worker.scratch + sums_at_, sums_pitch_};
-      args.to = sums.floats();
-      args.to_pitch = sums.pitch;
       kernel_(args);
-      return output().write_planes(worker, region, sums);
+      return output().write_planes(worker, region, {worker.scratch + sums_at_, sums_pitch_});
     }
-    args.to = reinterpret_cast<float*>(worker.operands.data[output_operand]) + layout.first +
-              layout.offset(region.box) + layout.channels.offset(region.channels.begin);
+    const Index offset = layout.first + layout.offset(region.box) + layout.channels.offset(region.channels.begin);
+    args.type = layout.dtype;
+    args.to = worker.operands.data[output_operand] + offset * size_of(layout.dtype);
     args.to_pitch = layout.channels.inner().stride;
     args.streams = streams_ && reinterpret_cast<std::uintptr_t>(args.to) % cache_line == 0 &&
                    args.to_pitch * word_size % cache_line == 0;
@@ -234,6 +259,7 @@ class PlanarConv final : public ConvRoutine {
 
   PlanarWeights weights_;
   PerAxis<Index> sides_;
+  Index chunk_;
   Index rows_;
   PlanarKernel kernel_;
   Index lanes_;

@@ -152,12 +152,15 @@ struct PlanarArgs {
   Index steps = 0;
   const float* weights = nullptr;
   Index weights_pitch = 0;
-  const float* bias = nullptr;  ///< may be null
-  float* to = nullptr;
+  const float* bias = nullptr;     ///< may be null
+  const float* earlier = nullptr;  ///< if given, the sums start from these rows, not from the bias
+  Index earlier_pitch = 0;
+  DType type = DType::f32;  ///< of `to`: any float type
+  void* to = nullptr;
   Index to_pitch = 0;
   Index rows = 0;
   Index positions = 0;
-  bool streams = false;  ///< the rows start on cache lines, and are written past the caches
+  bool streams = false;  ///< the rows are float32, start on cache lines, and are written past the caches
   Lookahead* lookahead = nullptr;
 };
 using PlanarKernel = void (*)(const PlanarArgs&);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/copy.h"
 
 namespace tilewright::detail {
 namespace {
@@ -43,7 +43,12 @@ class PlanarProduct {
     TILEWRIGHT_UNROLL
     for (int r = 0; r < rows; ++r) {
       TILEWRIGHT_UNROLL
-      for (int v = 0; v < vectors; ++v) sums[r][v] = V::splat(args.bias != nullptr ? args.bias[first_row + r] : 0.0F);
+      for (int v = 0; v < vectors; ++v) {
+        sums[r][v] =
+            args.earlier != nullptr
+                ? Float32<V>::load(args.earlier + (first_row + r) * args.earlier_pitch + position + v * lanes, All{})
+                : V::splat(args.bias != nullptr ? args.bias[first_row + r] : 0.0F);
+      }
     }
     const Index* start = args.starts;
     const Index* const end = start + args.steps;
@@ -63,24 +68,34 @@ class PlanarProduct {
       } while (++start != stop);
     } while (start != end);
 
-    float* const to = args.to + first_row * args.to_pitch + position;
-    const Index to_pitch = args.to_pitch;
+    void* const to = args.to;
+    const Index pitch_to = args.to_pitch;
     const Index left = args.positions - position;
-    const auto put = [&](const auto& store) TILEWRIGHT_LAMBDA {
+    const auto put = [&]<class To>(To /*type*/, const auto& store) TILEWRIGHT_LAMBDA {
+      auto* row = static_cast<typename To::Stored*>(to) + first_row * pitch_to + position;
       TILEWRIGHT_UNROLL
-      for (int r = 0; r < rows; ++r) {
+      for (int r = 0; r < rows; ++r, row += pitch_to) {
         TILEWRIGHT_UNROLL
-        for (int v = 0; v < vectors; ++v) store(to + r * to_pitch + v * lanes, sums[r][v], left - v * lanes);
+        for (int v = 0; v < vectors; ++v) store(row + v * lanes, sums[r][v]);
       }
     };
-    if (left < vectors * lanes) {
-      put([](float* at, F value, Index count) TILEWRIGHT_LAMBDA {
-        if (count > 0) Float32<V>::store(at, value, V::part(smaller(count, lanes)));
-      });
+    const auto put_whole = [&]<class To>(To type) TILEWRIGHT_LAMBDA {
+      put(type, [](auto* at, F value) TILEWRIGHT_LAMBDA { To::store(at, value, All{}); });
+    };
+    if (left < vectors * lanes || args.type == DType::bf16) {
+      F staged[rows][vectors];
+      TILEWRIGHT_UNROLL
+      for (int at = 0; at < rows * vectors; ++at) staged[at / vectors][at % vectors] = sums[at / vectors][at % vectors];
+      copy_kernel<V>(DType::f32,
+                     args.type)({staged, vectors * lanes, 1,
+                                 static_cast<std::byte*>(to) + (first_row * pitch_to + position) * size_of(args.type),
+                                 pitch_to, 1, rows, smaller(left, vectors * lanes)});
+    } else if (args.type == DType::f16) {
+      put_whole(Float16<V>());
     } else if (args.streams) {
-      put([](float* at, F value, Index) TILEWRIGHT_LAMBDA { V::stream(at, as<typename V::I>(value)); });
+      put(Float32<V>(), [](float* at, F value) TILEWRIGHT_LAMBDA { V::stream(at, as<typename V::I>(value)); });
     } else {
-      put([](float* at, F value, Index) TILEWRIGHT_LAMBDA { Float32<V>::store(at, value, All{}); });
+      put_whole(Float32<V>());
     }
   }
 };
