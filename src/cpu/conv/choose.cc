@@ -1,6 +1,5 @@
 // The cost model. Its unit is the time of one vector multiply-add, and it counts one group of one batch item.
 #include <cmath>
-#include <cstdlib>  // TUNE
 #include <functional>
 
 #include "cpu/conv/methods.h"
@@ -99,8 +98,6 @@ std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kerne
   }
   if (problem.algorithm == ConvAlgorithm::direct || !suits_winograd(problem)) return best();
 
-  if (const char* e = std::getenv("TILE"))
-    return plan_winograd_conv(problem, kernels, {e[0] - '0', e[1] - '0'});  // TUNE
   const ConvAxis& depth = problem.axes[depth_axis];
   const Index deepest = depth.kernel == 3 && depth.stride == 1 && depth.dilation == 1 ? deepest_winograd_tile : 1;
   for (const Index side : {2, 4}) {

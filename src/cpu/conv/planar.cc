@@ -59,7 +59,9 @@ class PlanarWeights final : public Packing {
 };
 
 /// The input channels that one patch holds. A tile's pixels and the weights then stay in the level 1 cache together.
-Index chunk_of(const ConvProblem& problem) { return even_piece(problem.group_inputs, 64 / problem.taps()); }
+Index chunk_of(const ConvProblem& problem) {
+  return even_piece(problem.group_inputs, most_staged_steps / problem.taps());
+}
 
 /// The patch is [channel][width tap][slice][line][pixel].
 struct PlanarPatch {
@@ -213,16 +215,32 @@ class PlanarConv final : public ConvRoutine {
     clear(to, planar_overrun);
   }
 
+  /// A pointwise layer needs no patch if the box's lines follow each other in the input.
+  [[nodiscard]] bool reads_in_place(const ConvBox& box) const {
+    const auto is_plain = [](const ConvAxis& axis) {
+      return axis.kernel == 1 && axis.padding == 0 && axis.output <= axis.input;
+    };
+    return problem().input.dtype == DType::f32 && std::ranges::all_of(problem().axes, is_plain) &&
+           (box[height_axis].size() == 1 || problem().input.strides[height_axis] == box[width_axis].size());
+  }
+
   void compute_chunk(const ConvWorker& worker, Index group, const ConvRegion& region, Range inputs, PlanarArgs args,
                      Lookahead* lookahead) const {
     const PerAxis<ConvAxis>& axes = problem().axes;
     const PlanarPatch patch(problem(), sides_of(region.box));
-    gather(worker, shifted(inputs, group * problem().group_inputs), region.box, patch);
+    const Range channels = shifted(inputs, group * problem().group_inputs);
+    const VolumeLayout& layout = problem().input;
     auto* starts = reinterpret_cast<Index*>(worker.scratch + starts_at_);
-    list_offsets(
-        {inputs.size(), axes[1].kernel, axes[2].kernel, axes[3].kernel},
-        {axes[3].kernel * patch.section, axes[1].dilation * patch.slice, axes[2].dilation * patch.line, patch.section},
-        starts);
+    args.stages = reads_in_place(region.box);
+    if (args.stages) {
+      for (Index at = 0; at < channels.size(); ++at) starts[at] = layout.channels.offset(channels.begin + at);
+    } else {
+      gather(worker, channels, region.box, patch);
+      list_offsets({inputs.size(), axes[1].kernel, axes[2].kernel, axes[3].kernel},
+                   {axes[3].kernel * patch.section, axes[1].dilation * patch.slice, axes[2].dilation * patch.line,
+                    patch.section},
+                   starts);
+    }
     auto* sums = reinterpret_cast<float*>(worker.scratch + sums_at_);
     args.starts = starts;
     args.steps = inputs.size() * problem().taps();
@@ -235,7 +253,9 @@ class PlanarConv final : public ConvRoutine {
     ConvRegion part = region;
     for (Index slice = 0; slice < region.box[depth_axis].size(); ++slice) {
       part.box[depth_axis] = shifted({slice, slice + 1}, region.box[depth_axis].begin);
-      args.pixels = reinterpret_cast<const float*>(worker.scratch + patch_at_) + slice * patch.slice;
+      args.pixels = args.stages
+                        ? reinterpret_cast<const float*>(worker.operands.data[input_operand]) + layout.offset(part.box)
+                        : reinterpret_cast<const float*>(worker.scratch + patch_at_) + slice * patch.slice;
       inputs.end < problem().group_inputs ? kernel_(args) : finish_slice(worker, part, args);
     }
   }

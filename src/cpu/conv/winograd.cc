@@ -7,7 +7,6 @@
 //
 // Only one slab's points exist at a time, so they stay in the level 2 cache. Tiles lie on a grid that starts at the
 // output's origin, so any region gives the same bits.
-#include <cstdlib>  // TUNE
 #include <cstring>
 
 #include "cpu/conv/winograd_weights.h"
@@ -147,12 +146,11 @@ class WinogradConv final : public ConvRoutine {
       const Task task = task_of(index, worker);
       if (task.region.channels.size() == 0) return;
       PrefetchList coming;
-      if (index + 1 < tasks && !std::getenv("NOIN")) {  // TUNE
+      if (index + 1 < tasks) {
         const Task next = task_of(index + 1, worker);
         input().prefetch(worker.operands, next.region.box, inputs_of(next.group), coming);
       }
-      if (!std::getenv("NOOUT"))  // TUNE
-        output().prefetch(worker.operands, task.region, coming);
+      output().prefetch(worker.operands, task.region, coming);
       const Index products =
           volume_of(task.tiles) * weights_.depth().points * weights_.plane_points() * problem().group_inputs;
       Lookahead* lookahead = coming.spread_over(products * ceil_div(task.columns.size(), lanes_) / (lanes_ * 3 / 2));
@@ -291,10 +289,8 @@ class WinogradConv final : public ConvRoutine {
 }  // namespace
 
 PerAxis<Index> winograd_box(const ConvProblem& problem, WinogradTile tile) {
-  Index most_tiles = tile.side == 2 ? 64 : 32;
-  Index widest = 16;
-  if (const char* e = std::getenv("TILES")) most_tiles = std::atoi(e);  // TUNE
-  if (const char* e = std::getenv("WIDE")) widest = std::atoi(e);       // TUNE
+  const Index most_tiles = tile.side == 2 ? 64 : 32;
+  constexpr Index widest = 16;
   const PerAxis<Index> sides = sides_of(tile);
   PerAxis<Index> box{};
   Index room = most_tiles;

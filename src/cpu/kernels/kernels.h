@@ -145,11 +145,14 @@ using DepthwiseKernel = void (*)(const DepthwiseArgs&);
 /// The planar kernel may read this many floats past the last position.
 inline constexpr Index planar_overrun = 64;
 
+inline constexpr Index most_staged_steps = 64;
+
 /// to[row][position] = bias[row] + the sum over steps s of weights[s][row] * pixels[starts[s] + position].
 struct PlanarArgs {
   const float* pixels = nullptr;
   const Index* starts = nullptr;
   Index steps = 0;
+  bool stages = false;  ///< copy each tile's pixels first, with no overrun; for up to most_staged_steps
   const float* weights = nullptr;
   Index weights_pitch = 0;
   const float* bias = nullptr;     ///< may be null

@@ -17,17 +17,49 @@ class PlanarProduct {
   using F = typename V::F;
   static constexpr Index lanes = V::lanes;
 
+  struct Source {
+    const float* pixels;
+    const Index* starts;
+  };
+
+  template <int vectors>
+  static void stage(Source from, Index steps, Index count, float* to) {
+    for (Index step = 0; step < steps; ++step) {
+      const float* row = from.pixels + from.starts[step];
+      TILEWRIGHT_UNROLL
+      for (Index at = 0; at < vectors * lanes; at += lanes, to += lanes) {
+        F value{};
+        if (at + lanes <= count) {
+          value = Float32<V>::load(row + at, All{});
+        } else if (at < count) {
+          value = Float32<V>::load(row + at, V::part(count - at));
+        }
+        Float32<V>::store(to, value, All{});
+      }
+    }
+  }
+
   template <int most_rows, int vectors>
   static void all_tiles(const PlanarArgs& args) {
     const Index count = (args.rows + most_rows - 1) / most_rows;
     const Index low = args.rows / count;
     const Index higher = args.rows % count;
-    for (Index position = 0; position < args.positions; position += vectors * lanes) {
+    constexpr Index width = vectors * lanes;
+    alignas(cache_line) float staged[most_staged_steps * width];
+    Index staged_starts[most_staged_steps];
+    for (Index step = 0; args.stages && step < args.steps; ++step) staged_starts[step] = step * width;
+    for (Index position = 0; position < args.positions; position += width) {
+      Source source{args.pixels + position, args.starts};
+      if (args.stages) {
+        stage<vectors>(source, args.steps, args.positions - position, staged);
+        source = {staged, staged_starts};
+      }
       for (Index index = 0, row = 0; index < count; ++index) {
         const Index rows = low + (index < higher ? 1 : 0);
         with_constant<most_rows>(rows, [&](auto height) {
-          if (args.positions - position > vectors / 2 * lanes) return tile<height(), vectors>(args, row, position);
-          tile<height(), vectors / 2>(args, row, position);
+          if (args.positions - position > vectors / 2 * lanes)
+            return tile<height(), vectors>(args, source, row, position);
+          tile<height(), vectors / 2>(args, source, row, position);
         });
         row += rows;
       }
@@ -35,10 +67,10 @@ class PlanarProduct {
   }
 
   template <int rows, int vectors>
-  [[gnu::noinline]] static void tile(const PlanarArgs& args, Index first_row, Index position) {
+  [[gnu::noinline]] static void tile(const PlanarArgs& args, Source source, Index first_row, Index position) {
     const Index pitch = args.weights_pitch;
     const float* weights = args.weights + first_row;
-    const float* pixels = args.pixels + position;
+    const float* pixels = source.pixels;
     F sums[rows][vectors];
     TILEWRIGHT_UNROLL
     for (int r = 0; r < rows; ++r) {
@@ -50,7 +82,7 @@ class PlanarProduct {
                 : V::splat(args.bias != nullptr ? args.bias[first_row + r] : 0.0F);
       }
     }
-    const Index* start = args.starts;
+    const Index* start = source.starts;
     const Index* const end = start + args.steps;
     do {
       const Index* const stop = start + args.lookahead->advance(end - start);
