@@ -16,7 +16,7 @@ CONFIGURE = $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_E
 # share one build of the library.
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
-.PHONY: run test lint format clean package configure-all
+.PHONY: run test bench lint format clean package configure-all
 .NOTPARALLEL:
 
 run: package
@@ -28,12 +28,17 @@ test: configure-all package
 	$(BIN)/pytest
 	tests/install/check.sh $(BUILD)
 
+# bench/README.md describes ARGS.
+bench: package
+	@$(MAKE) --no-print-directory -C bench BUILD=$(abspath $(BUILD))
+
 lint: .venv/lint.stamp configure-all
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES) $(HEADERS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@printf '%s\n' $(SOURCES) | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD) --quiet
+	@printf '%s\n' $(filter-out bench/workers/%,$(SOURCES)) | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD) --quiet
+	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY=$(CLANG_TIDY)
 
 format: .venv/lint.stamp
 	@$(BIN)/clang-format -i $(SOURCES) $(HEADERS)

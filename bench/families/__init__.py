@@ -1,0 +1,16 @@
+"""The one list of cases. Each family is a table of the report."""
+
+from bench.families import conv, layout, matmul, swin
+
+FAMILIES = (
+    conv.CONV,
+    conv.VOLUME,
+    matmul.MATMUL,
+    matmul.PERMUTE,
+    matmul.CALL,
+    matmul.BATCH,
+    matmul.SWEEP,
+    matmul.CUBE,
+    layout.LAYOUT,
+    swin.LN_QKV,
+)

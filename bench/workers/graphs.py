@@ -1,0 +1,92 @@
+"""The cases as ONNX models, for ONNX Runtime and OpenVINO. A model's inputs and its output are the arrays as stored."""
+
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from bench.case import Array, Shape
+from bench.workers.serve import Job, order_of, stored
+
+
+class Graph:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.inputs: list[str] = []
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def add(self, operator: str, *inputs: str | Array | Shape, **attributes: Any) -> str:
+        """Adds a node and returns the name of its value. Inputs other than names become constants."""
+        names = []
+        for value in inputs:
+            if not isinstance(value, str):
+                self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant{len(self.constants)}"))
+            names.append(value if isinstance(value, str) else self.constants[-1].name)
+        self.nodes.append(helper.make_node(operator, names, [name := f"value{len(self.nodes)}"], **attributes))
+        return name
+
+    def transposed(self, value: str, axes: Any) -> str:
+        return value if list(axes) == sorted(axes) else self.add("Transpose", value, perm=list(map(int, axes)))
+
+    def input(self, name: str) -> str:
+        self.inputs.append(name)
+        return self.transposed(name, np.argsort(order_of(self.job[name])))
+
+    def model(self, result: str) -> bytes:
+        """Ends the graph: `result`, in the layout of "y", becomes its output."""
+        self.transposed(result, order_of(self.job["y"]))
+        self.nodes[-1].output[0] = "y"
+        *inputs, output = (
+            helper.make_tensor_value_info(name, element_type(self.job[name]), stored(self.job[name]).shape)
+            for name in [*self.inputs, "y"]
+        )
+        graph = helper.make_graph(self.nodes, "case", inputs, [output], self.constants)
+        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 22)])
+        return bytes(model.SerializeToString())
+
+
+def element_type(array: Array) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(array.dtype))
+
+
+def conv3d(g: Graph, job: Job) -> str:
+    geometry = {"strides": job.integers("stride"), "pads": job.integers("padding") * 2, "group": job.integer("groups")}
+    return g.add("Conv", g.input("x"), job["weight"], job["bias"], **geometry)
+
+
+def matmul(g: Graph, job: Job) -> str:
+    return g.add("MatMul", g.input("a"), g.input("b"))
+
+
+def trans_data(g: Graph, job: Job) -> str:
+    shape, padded, split, axes = map(job.integers, ("shape", "padded", "split", "axes"))
+    x, origin = g.input("x"), (0,) * len(shape)
+    if job.integer("packs"):
+        x = x if padded == shape else g.add("Pad", x, origin + tuple(np.subtract(padded, shape)))
+        return g.transposed(g.add("Reshape", x, split), axes)
+    x = g.add("Reshape", g.transposed(x, np.argsort(axes)), padded)
+    return x if padded == shape else g.add("Slice", x, origin, shape)
+
+
+def ln_qkv(g: Graph, job: Job) -> str:
+    (batch, height, width, channels), window = job["x"].shape, job.integer("window")
+    gamma, beta = job["gamma"] * job["quant_scale"], job["beta"] * job["quant_scale"] + job["quant_offset"]
+    scale, zero = job["dequant_scale"], np.array(128, np.uint8)
+    x = g.add("QuantizeLinear", g.add("LayerNormalization", g.input("x"), gamma, beta), np.array(1, np.float32), zero)
+    # The windows are cut while the tokens are bytes. The next four nodes are the pattern that is fused into one.
+    x = g.add("Reshape", x, (batch * height // window, window, width // window, window * channels))
+    x = g.add("Reshape", g.transposed(x, (0, 2, 1, 3)), (-1, channels))
+    x = g.add("Cast", g.add("MatMulInteger", x, job["weight"].T, zero), to=TensorProto.FLOAT)
+    x = g.add("Add", g.add("Mul", x, scale), (job["bias"] * scale).astype(np.float32))
+    _, windows, heads, tokens, head_size = job["y"].shape
+    return g.transposed(g.add("Reshape", x, (windows, tokens, 3, heads, head_size)), (2, 0, 3, 1, 4))
+
+
+BUILDERS = {builder.__name__: builder for builder in (conv3d, matmul, trans_data, ln_qkv)}
+
+
+def build(operator: str, job: Job) -> tuple[bytes, list[str]]:
+    """The model, and the names of its inputs."""
+    graph = Graph(job)
+    return graph.model(BUILDERS[operator](graph, job)), graph.inputs

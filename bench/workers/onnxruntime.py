@@ -1,0 +1,31 @@
+"""ONNX Runtime, with its inputs and its output bound in place."""
+
+from functools import partial
+
+import onnxruntime
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+
+from bench.contenders import UnsupportedError
+from bench.workers.graphs import BUILDERS, build, element_type
+from bench.workers.serve import THREADS, Job, Routes, serve, stored
+
+
+def prepare(operator: str, job: Job) -> Routes:
+    model, inputs = build(operator, job)
+    options = onnxruntime.SessionOptions()
+    options.use_per_session_threads = False
+    try:
+        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except NoKernel:
+        raise UnsupportedError("no kernel for this type") from None
+    binding = session.io_binding()
+    for name in [*inputs, "y"]:
+        bind, array = binding.bind_output if name == "y" else binding.bind_input, stored(job[name])
+        bind(name, "cpu", 0, element_type(array), array.shape, array.ctypes.data)
+    return {"session": partial(session.run_with_iobinding, binding)}
+
+
+onnxruntime.disable_telemetry_events()
+# One pool for all sessions: with one each, the pool of the case timed last would still be spinning.
+onnxruntime.set_global_thread_pool_sizes(THREADS, 1)
+serve(onnxruntime.__version__, {operator: partial(prepare, operator) for operator in BUILDERS})
