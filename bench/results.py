@@ -101,7 +101,8 @@ class Run:
             raise ValueError(f"{path} does not hold results of version {VERSION}")
         for result in data["results"]:
             result["timings"] = {name: Timing(**timing) for name, timing in result["timings"].items()}
-        return Run(**data | {"results": [Result(**result) for result in data["results"]]})
+        data["results"] = [Result(**result) for result in data["results"]]
+        return Run(**data)
 
     @staticmethod
     def merge(runs: Sequence["Run"]) -> "Run":

@@ -76,7 +76,7 @@ def ln_qkv(job: Job) -> Routes:
     batch, height, width, channels = x.shape
     gamma, beta = t["gamma"] * t["quant_scale"], t["beta"] * t["quant_scale"] + t["quant_offset"]
     packed = torch.ops.onednn.qlinear_prepack(t["weight"], [batch * height * width, channels])
-    rest = (
+    rest: tuple[Any, ...] = (
         packed,
         scale,
         torch.zeros(len(scale), dtype=torch.int64),
