@@ -30,7 +30,7 @@ test: configure-all package
 
 # bench/README.md describes ARGS.
 bench: package
-	@$(MAKE) --no-print-directory -C bench BUILD=$(abspath $(BUILD))
+	@$(MAKE) --no-print-directory -C bench BUILD=$(abspath $(BUILD)) PYTHON=$(BIN)/python
 
 lint: .venv/lint.stamp configure-all
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES) $(HEADERS)

@@ -16,7 +16,7 @@ ONEDNN := $(if $(wildcard $(RIVALS)/include/dnnl.hpp),onednn)
 .PHONY: run workers tidy
 
 run: workers
-	@cd .. && $(PYTHON) -m bench --workers $(OUT) --rivals $(RIVALS) $(ARGS)
+	@cd .. && $(PYTHON) -m bench --workers $(OUT) --rivals $(RIVALS) $(value ARGS)
 
 workers: $(addprefix $(OUT)/,tilewright memcpy onednn $(LIBXSMM))
 

@@ -117,7 +117,7 @@ def main(
         list[Path] | None, typer.Option(exists=True, help="Report saved results instead. Repeatable.")
     ] = None,
     json: Annotated[Path | None, typer.Option(help="Write the results here.")] = None,
-    markdown: Annotated[Path | None, typer.Option(help="Write the tables here.")] = None,
+    markdown: Annotated[Path | None, typer.Option(help="Write the tables into this page, between its markers.")] = None,
     svg: Annotated[Path | None, typer.Option("--chart", help="Draw the Conv3D chart here, as SVG.")] = None,
     workers: Annotated[Path, typer.Option(help="The folder of the C++ workers.")] = Path("build/bench"),
     rivals: Annotated[Path, typer.Option(help="The rivals' conda environment.")] = Path("build-rivals"),
@@ -152,7 +152,7 @@ def main(
     for name in sorted({n for r in run.results for n, reason in r.skipped.items() if reason == "not installed"}):
         console.print(f"{CONTENDERS[name].title} is not installed, and took no part.")
     if markdown:
-        markdown.write_text(report.markdown(run))
+        markdown.write_text(report.markdown(run, markdown.read_text() if markdown.exists() else ""))
     if svg and (drawing := chart(run)):
         svg.write_text(drawing)
     elif svg:

@@ -10,6 +10,8 @@ from bench.contenders import CONTENDERS
 from bench.families import FAMILIES
 from bench.results import FIGURES, Result, Run
 
+BEGIN, END = "<!-- bench:begin -->\n", "<!-- bench:end -->\n"
+
 
 @dataclass
 class Table:
@@ -122,5 +124,9 @@ def setting(run: Run) -> str:
     )
 
 
-def markdown(run: Run) -> str:
-    return "\n".join([setting(run), *(table.markdown() for table in tables(run))])
+def markdown(run: Run, page: str) -> str:
+    """`page` with the tables between its markers, which are added at its end if it has none."""
+    before, _, rest = page.partition(BEGIN)
+    after = rest.split(END, 1)[-1]
+    parts = [before + BEGIN, setting(run), *(table.markdown() for table in tables(run)), END + after]
+    return "\n".join(parts)
