@@ -5,7 +5,8 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
@@ -25,6 +26,7 @@ from bench.measure import Effort, measure
 from bench.results import Run
 
 FULL, QUICK = Effort(rounds=5, seconds=0.03), Effort(rounds=3, seconds=0.02)
+SECONDS_BETWEEN_PEAKS = 15
 console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
 
 
@@ -56,32 +58,36 @@ def cpu_name() -> str:
     return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
 
 
-def raise_peak(run: Run, case: Case, workers: Workers) -> None:
-    with suppress(UnsupportedError, FailedError):
-        peak = float(workers.get("tilewright", case.avx2).ask("peak", case.peak)[0])
-        run.peaks[peak_name(case)] = max(peak, run.peaks.get(peak_name(case), 0))
-
-
 def peak_name(case: Case) -> str:
     return case.peak + " with AVX2" * case.avx2
 
 
+def raise_peaks(run: Run, cases: Iterable[Case], workers: Workers) -> None:
+    """Other load only ever lowers a peak, so each is measured now and then, and the highest figure is kept."""
+    for name, case in {peak_name(case): case for case in cases if case.peak}.items():
+        with suppress(UnsupportedError, FailedError):
+            peak = float(workers.get("tilewright", case.avx2).ask("peak", case.peak)[0])
+            run.peaks[name] = max(peak, run.peaks.get(name, 0))
+
+
 def run_groups(run: Run, groups: Sequence[dict[Case, list[str]]], workers: Workers, effort: Effort) -> None:
     cases = {case.name: case for group in groups for case in group}
+    # A thread that redrew the bar would disturb the timing.
     progress = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, auto_refresh=False)
+    peaks_due = 0.0
     with progress:
         task = progress.add_task("", total=len(cases))
-        for number, group in enumerate(groups):
+        for group in groups:
             progress.update(task, description=next(iter(group)).name, refresh=True)
-            for case in group:
-                # Other load only ever lowers a peak, so it is tried again now and then.
-                if case.peak and (peak_name(case) not in run.peaks or (number % 8 == 7 and case.effort >= 1)):
-                    raise_peak(run, case, workers)
+            if time.monotonic() > peaks_due:
+                raise_peaks(run, cases.values(), workers)
+                peaks_due = time.monotonic() + SECONDS_BETWEEN_PEAKS
             for result in measure(group, workers, effort):
                 result.peak = run.peaks.get(peak_name(cases[result.name]))
                 run.results.append(result)
                 console.print(report.line(result), soft_wrap=True)
             progress.advance(task, len(group))
+    raise_peaks(run, cases.values(), workers)
     for result in run.results:
         result.peak = run.peaks.get(peak_name(cases[result.name]))
     order = {

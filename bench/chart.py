@@ -51,5 +51,5 @@ def chart(run: Run) -> str | None:
                 parts.append(
                     f'<rect x="{LEFT}" y="{y}" width="{value * unit:.1f}" height="{BAR - 1}" fill="{colour}"/>'
                 )
-                parts.append(text(LEFT + value * unit + 4, y + 9, number(value, "x"), 'font-size="10"'))
+                parts.append(text(LEFT + max(value, 1) * unit + 4, y + 9, number(value, "x"), 'font-size="10"'))
     return "\n".join([*parts, "</svg>\n"])

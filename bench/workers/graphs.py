@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from bench.case import Array, Shape
 from bench.workers.serve import Job, order_of, stored
@@ -42,7 +42,8 @@ class Graph:
             for name in [*self.inputs, "y"]
         )
         graph = helper.make_graph(self.nodes, "case", inputs, [output], self.constants)
-        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 22)])
+        opsets = [helper.make_opsetid("", 22), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
         return bytes(model.SerializeToString())
 
 
@@ -72,13 +73,13 @@ def trans_data(g: Graph, job: Job) -> str:
 def ln_qkv(g: Graph, job: Job) -> str:
     (batch, height, width, channels), window = job["x"].shape, job.integer("window")
     gamma, beta = job["gamma"] * job["quant_scale"], job["beta"] * job["quant_scale"] + job["quant_offset"]
-    scale, zero = job["dequant_scale"], np.array(128, np.uint8)
-    x = g.add("QuantizeLinear", g.add("LayerNormalization", g.input("x"), gamma, beta), np.array(1, np.float32), zero)
-    # The windows are cut while the tokens are bytes. The next four nodes are the pattern that is fused into one.
+    scale, one, zero = job["dequant_scale"], np.array(1, np.float32), np.array(128, np.uint8)
+    x = g.add("QuantizeLinear", g.add("LayerNormalization", g.input("x"), gamma, beta), one, zero)
+    # The windows are cut while the tokens are bytes.
     x = g.add("Reshape", x, (batch * height // window, window, width // window, window * channels))
     x = g.add("Reshape", g.transposed(x, (0, 2, 1, 3)), (-1, channels))
-    x = g.add("Cast", g.add("MatMulInteger", x, job["weight"].T, zero), to=TensorProto.FLOAT)
-    x = g.add("Add", g.add("Mul", x, scale), (job["bias"] * scale).astype(np.float32))
+    bias = (job["bias"] * scale).astype(np.float32)
+    x = g.add("MatMulIntegerToFloat", x, job["weight"].T, one, scale, zero, "", bias, domain="com.microsoft")
     _, windows, heads, tokens, head_size = job["y"].shape
     return g.transposed(g.add("Reshape", x, (windows, tokens, 3, heads, head_size)), (2, 0, 3, 1, 4))
 
