@@ -67,8 +67,11 @@ TEST(Allocation, NoneInASecondRunOnTheThreadsOwnWorkspace) {
 }
 
 TEST(Allocation, NoneInATile) {
-  for_each_seed(20, [](Random& random) {
-    const Conv3dProblem conv = conv3d_problem(random, draw_small_conv3d(random));
+  for_each_seed(40, [](Random& random) {
+    const auto draw = random.pick({draw_small_conv3d, draw_winograd_conv3d, draw_depthwise_conv3d, draw_planar_conv3d});
+    Conv3dSpec spec = draw_fusions(random, draw(random));
+    spec.statistics = false;
+    const Conv3dProblem conv = conv3d_problem(random, spec);
     const Conv3d plan(conv.config);
     const Conv3dArgs args = conv3d_args(conv.problem.call());
     const GuardedBuffer workspace(plan.workspace(Threads(1)).least);

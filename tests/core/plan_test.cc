@@ -110,11 +110,21 @@ TEST(Plan, RefusesAnOptionalArgumentThatDiffersFromThePlan) {
 TEST(Plan, WorkspaceDoesNotGrowWithTheBatch) {
   const auto plans = [](std::int64_t batch) {
     const TensorDesc matrices(f32, {batch, 96, 96}), volumes(f32, {batch, 16, 8, 8, 8}), row(f32, {96});
-    const TensorDesc heads(f32, {batch * 4, 3, 49, 32});
+    const TensorDesc heads(f32, {batch * 4, 3, 49, 32}), statistics(f32, {batch, 16, 2});
     return std::vector<Plan>{
         Matmul({.a = matrices, .b = matrices, .output = matrices}),
         Matmul({.a = matrices, .b = {f32, {96, 96}}, .output = matrices}),
         Conv3d({.input = volumes, .weight = {f32, {16, 16, 3, 3, 3}}, .output = volumes, .padding = 1}),
+        Conv3d({.input = volumes,
+                .weight = {f32, {16, 1, 3, 3, 3}},
+                .output = volumes,
+                .padding = 1,
+                .groups = 16,
+                .statistics = statistics,
+                .input_norm = Norm()}),
+        ConvTranspose3d(
+            {.input = {f32, {batch, 16, 4, 4, 4}}, .weight = {f32, {16, 16, 2, 2, 2}}, .output = volumes, .stride = 2}),
+        GroupNorm({.input = volumes, .output = volumes}),
         SwinLnQkvQuant({{f32, {batch, 196, 96}},
                         row,
                         row,

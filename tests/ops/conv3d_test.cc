@@ -10,13 +10,9 @@ using enum DType;
 using enum Format;
 using Config = Conv3dConfig;
 
-void check_specs(int cases, const std::function<Conv3dSpec(Random&)>& draw) {
-  check_problems(cases, [&](Random& random) { return conv3d_problem(random, draw(random)).problem; });
-}
+TEST(Conv3d, SmallShapes) { check_conv3d(500, draw_small_conv3d); }
 
-TEST(Conv3d, SmallShapes) { check_specs(500, draw_small_conv3d); }
-
-TEST(Conv3d, LargeShapes) { check_specs(21, draw_large_conv3d); }
+TEST(Conv3d, LargeShapes) { check_conv3d(21, draw_large_conv3d); }
 
 TEST(Conv3d, EveryCombinationOfFormats) {
   for_each_seed(2, [](Random& random) {
@@ -36,7 +32,7 @@ TEST(Conv3d, EveryCombinationOfFormats) {
 
 // These are the shapes for which there are other algorithms than the direct one.
 TEST(Conv3d, KernelsOfThreeAtStrideOne) {
-  check_specs(30, [](Random& random) {
+  check_conv3d(30, [](Random& random) {
     const std::int64_t channels = random.integer(16, 48), depth = random.pick({1, 3}), pad = random.integer(0, 1);
     const Shape input{1, channels, random.integer(3, 5), random.integer(3, 9), random.integer(3, 14)};
     return draw_conv3d_spec(random, input, {random.integer(16, 48), channels, depth, 3, 3},
@@ -45,7 +41,7 @@ TEST(Conv3d, KernelsOfThreeAtStrideOne) {
 }
 
 TEST(Conv3d, DirectSpreadsNanAndInfinityOverTheirWindowsOnly) {
-  check_specs(120, [](Random& random) {
+  check_conv3d(120, [](Random& random) {
     Conv3dSpec spec = draw_small_conv3d(random);
     spec.data = Data::non_finite;
     spec.algorithm = ConvAlgorithm::direct;
@@ -54,7 +50,7 @@ TEST(Conv3d, DirectSpreadsNanAndInfinityOverTheirWindowsOnly) {
 }
 
 TEST(Conv3d, OutputOfWidthOneWithAStride) {
-  check_specs(30, [](Random& random) {
+  check_conv3d(30, [](Random& random) {
     const std::int64_t channels = random.extent(20), kernel = random.integer(1, 3), stride = random.integer(2, 4);
     const Shape input{1, channels, 3, random.integer(3, 20), kernel + random.integer(0, stride - 1)};
     return draw_conv3d_spec(random, input, {random.extent(20), channels, 2, 3, kernel}, {.stride = {1, 2, stride}});
@@ -62,7 +58,7 @@ TEST(Conv3d, OutputOfWidthOneWithAStride) {
 }
 
 TEST(Conv3d, EmptyBatch) {
-  check_specs(10, [](Random& random) {
+  check_conv3d(10, [](Random& random) {
     Conv3dSpec spec = draw_small_conv3d(random);
     spec.input[0] = 0;
     return spec;
@@ -89,7 +85,11 @@ TEST(Conv3d, SamePaddingPutsTheOddZeroAfter) {
 }
 
 TEST(Conv3d, NamesTheDirectAlgorithm) {
-  EXPECT_EQ(Conv3d(with(valid(), &Config::algorithm, ConvAlgorithm::direct)).algorithm(), "direct");
+  const Config strided{.input = {f32, {1, 16, 5, 5, 5}},
+                       .weight = {f32, {16, 16, 3, 3, 3}},
+                       .output = {f32, {1, 16, 2, 2, 2}},
+                       .stride = 2};
+  EXPECT_EQ(Conv3d(strided).algorithm(), "direct");
 }
 
 testing::AssertionResult refused(const Config& config, std::string_view word, Error::Kind kind = Error::Kind::value) {

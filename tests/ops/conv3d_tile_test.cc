@@ -4,6 +4,7 @@
 #include "support/differential.h"
 #include "support/problems/conv3d.h"
 #include "support/refusal.h"
+#include "support/winograd_tiles.h"
 
 namespace tilewright::test {
 namespace {
@@ -76,10 +77,11 @@ void check_tiles_assemble(Random& random, const Conv3dSpec& spec) {
   for_each_isa([&](Isa isa) {
     const Conv3d plan(with(conv.config, &Conv3dConfig::isa, isa));
     Call call = conv.problem.call();
+    conv.problem.poison_outputs();
     plan.run(conv3d_args(call), Threads(1));
     const Bits whole = output.bits();
     if (random.one_in(2)) call.packed = plan.pack(call[1], Threads(1));
-    output.poison();
+    conv.problem.poison_outputs();
     Bits so_far = output.bits();
     for (const Conv3dTile& tile : tiles) {
       const Trace tile_trace(describe(tile));
@@ -97,6 +99,27 @@ TEST(Conv3dTile, SmallTilesAssembleIntoTheSameBits) {
 
 TEST(Conv3dTile, LargeTilesAssembleIntoTheSameBits) {
   for_each_seed(7, [](Random& random) { check_tiles_assemble(random, draw_large_conv3d(random)); });
+}
+
+TEST(Conv3dTile, BlocksThatCutEveryWinogradTileAssembleIntoTheSameBits) {
+  for_each_seed(2, [](Random& random) {
+    const auto draw = [](Random& draws) {
+      const int64_t groups = draws.pick({1, 1, 2}), inputs = draws.extent(20);
+      return draw_winograd_layer(draws, inputs, draws.extent(70 / groups), groups);
+    };
+    for_each_winograd_tile(random, draw, [&](const Conv3dSpec& spec) { check_tiles_assemble(random, spec); });
+  });
+}
+
+Conv3dSpec draw_any_route(Random& random) {
+  return random.pick({draw_small_conv3d, draw_winograd_conv3d, draw_depthwise_conv3d, draw_few_channel_conv3d,
+                      draw_planar_conv3d})(random);
+}
+
+TEST(Conv3dTile, FusedTilesOfEveryRouteAssembleIntoTheSameBits) {
+  for_each_seed(150, [](Random& random) {
+    check_tiles_assemble(random, with(draw_fusions(random, draw_any_route(random)), &Conv3dSpec::statistics, false));
+  });
 }
 
 void check_accumulation(Random& random, const Conv3dSpec& spec) {
@@ -123,7 +146,11 @@ void check_accumulation(Random& random, const Conv3dSpec& spec) {
 }
 
 TEST(Conv3dTile, SmallTilesAccumulateAndRoundOnce) {
-  for_each_seed(100, [](Random& random) { check_accumulation(random, draw_small_conv3d(random)); });
+  for_each_seed(150, [](Random& random) {
+    Conv3dSpec spec = draw_any_route(random);
+    if (random.one_in(4)) spec.input_norm = draw_norm_spec(random, spec.input[1]);
+    check_accumulation(random, spec);
+  });
 }
 
 TEST(Conv3dTile, LargeTilesAccumulateAndRoundOnce) {
@@ -144,6 +171,21 @@ TEST(Conv3dTile, RefusesABlockOutsideTheOutput) {
         << describe(tile);
   }
   EXPECT_TRUE(conv.problem.outputs_untouched());
+}
+
+TEST(Conv3dTile, RefusesStatisticsAndToAccumulateAfterAFusedLayer) {
+  const auto refused = [](const Conv3dSpec& spec, bool accumulate, std::string_view word) {
+    Random random(0);
+    const Conv3dProblem conv = conv3d_problem(random, spec);
+    const Conv3dTile tile{0, {0, 6}, {0, 4}, {0, 20}, accumulate};
+    EXPECT_TRUE(
+        refuses([&] { Conv3d(conv.config).run_tile(conv3d_args(conv.problem.call()), tile); }, {"conv3d: ", word}));
+    EXPECT_TRUE(conv.problem.outputs_untouched());
+  };
+  const Conv3dSpec plain{.input = {2, 3, 4, 4, 5}, .weight = {6, 3, 1, 1, 1}};
+  refused(with(plain, &Conv3dSpec::statistics, true), false, "statistics");
+  refused(with(plain, &Conv3dSpec::residual, Residual::separate), true, "residual");
+  refused(with(plain, &Conv3dSpec::activation, Activation::Kind::relu), true, "activation");
 }
 
 }  // namespace

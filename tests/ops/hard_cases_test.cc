@@ -77,6 +77,17 @@ TEST(HardCases, GroupsBetweenOneAndTheChannels) {
   });
 }
 
+TEST(HardCases, TransposedConvolution) {
+  const TestTensor x = ones({1, 32, 4, 4, 4}), w = ones({32, 16, 2, 2, 2});
+  for_each_isa([&](Isa isa) {
+    ConvTranspose3dConfig config{.input = x.desc(), .weight = w.desc(), .stride = 2, .isa = isa};
+    config.output = {f32, ConvTranspose3d::output_shape(config)};
+    const TestTensor y(config.output);
+    ConvTranspose3d(config).run({.input = x.view(), .weight = w.view(), .output = y.view()});
+    EXPECT_TRUE(equal(y.read(), Array({1, 16, 8, 8, 8}, 32)));
+  });
+}
+
 TEST(HardCases, AbsurdDilationOrStride) {
   constexpr int64_t absurd = 3046875451;
   const TestTensor x = ones({1, 2, 4, 4, 4}), point = ones({1, 2, 1, 1, 1}), cube = ones({1, 2, 3, 3, 3});
@@ -119,6 +130,44 @@ TEST_F(FarApart, Conv3dReadsAndWritesThem) {
       .run({.input = dense.view(), .weight = w.view(), .output = far});
   TransData({.input = far.desc(), .output = copy.desc()}).run({far, copy.view()});
   EXPECT_TRUE(close(copy.read(), expected, tolerance(f32)));
+}
+
+TEST_F(FarApart, EveryOtherRouteThroughAVolumeReadsAndWritesThem) {
+  const TestTensor w(f32, random.reals({2, 2, 3, 3, 3})), depthwise(f32, random.reals({2, 1, 3, 3, 3}));
+  // Each step writes the far tensor or its dense twin, and the next one reads it.
+  const auto chain = [&](const Tensor& x, Isa isa) {
+    const TestTensor y(dense.desc());
+    const auto there_and_back = [&](const auto& step) {
+      step(x, y.view());
+      step(y.view(), x);
+    };
+    there_and_back([&](const Tensor& from, const Tensor& to) {
+      Conv3d({.input = from.desc(),
+              .weight = w.desc(),
+              .output = to.desc(),
+              .padding = 1,
+              .algorithm = ConvAlgorithm::winograd,
+              .isa = isa})
+          .run({.input = from, .weight = w.view(), .output = to});
+    });
+    there_and_back([&](const Tensor& from, const Tensor& to) {
+      Conv3d({.input = from.desc(),
+              .weight = depthwise.desc(),
+              .output = to.desc(),
+              .padding = 1,
+              .groups = 2,
+              .isa = isa})
+          .run({.input = from, .weight = depthwise.view(), .output = to});
+    });
+    there_and_back([&](const Tensor& from, const Tensor& to) {
+      ConvTranspose3d({.input = from.desc(), .weight = w.desc(), .output = to.desc(), .padding = 1, .isa = isa})
+          .run({.input = from, .weight = w.view(), .output = to});
+    });
+    GroupNorm({.input = x.desc(), .output = x.desc(), .isa = isa}).run({.input = x, .output = x});
+    TransData({.input = x.desc(), .output = y.desc()}).run({x, y.view()});
+    return y.read();
+  };
+  for_each_isa([&](Isa isa) { EXPECT_TRUE(close(chain(far, isa), chain(dense.view(), isa), tolerance(f32))); });
 }
 
 TEST_F(FarApart, MatmulReadsThemAsRowsAndAsDepth) {

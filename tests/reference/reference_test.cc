@@ -1,9 +1,14 @@
 // The oracle itself is checked against values small enough to verify on paper.
 #include <gtest/gtest.h>
 
+#include <cmath>
+
+#include "reference/activation.h"
 #include "reference/conv3d.h"
+#include "reference/conv_transpose3d.h"
 #include "reference/formats.h"
 #include "reference/matmul.h"
+#include "reference/norm.h"
 #include "reference/numbers.h"
 
 namespace tilewright::reference {
@@ -43,6 +48,33 @@ TEST(Reference, ConvolvesWithoutFlippingTheKernel) {
   const Array x({1, 1, 1, 1, 5}, {1, 2, 3, 4, 5}), w({1, 1, 1, 1, 2}, {1, 10});
   EXPECT_EQ(conv3d(x, w, Array({1}, 100), {{1, 1, 2}, {0, 0, 1}, {0, 0, 1}, {1, 1, 2}}).values,
             Values({120, 142, 104}));
+}
+
+TEST(Reference, SpreadsEachInputOverTheTransposedKernel) {
+  const Array x({1, 1, 1, 1, 3}, {1, 2, 3}), w({1, 1, 1, 1, 2}, {1, 10});
+  EXPECT_EQ(conv_transpose3d(x, w, Array({1}, 100), {{1, 1, 3}, {0, 0, 1}, {0, 0, 2}, {1, 1, 2}}).values,
+            Values({100, 110, 102, 100, 120, 103, 100, 130, 100}));
+  const Array two({1, 2, 1, 1, 1}, {1, 10}), grouped({2, 2, 1, 1, 1}, {1, 2, 3, 4});
+  EXPECT_EQ(conv_transpose3d(two, grouped, {}, {}).values, Values({31, 42}));
+  EXPECT_EQ(conv_transpose3d(two, grouped, {}, {.groups = 2}).values, Values({1, 2, 30, 40}));
+}
+
+TEST(Reference, NormalisesGroupsWithTheBiasedVariance) {
+  const Array x({1, 2, 2}, {1, 3, 5, 7});
+  EXPECT_EQ(statistics(x, 2).values, Values({2, 1, 6, 1}));
+  EXPECT_EQ(statistics(x, 1).values, Values({4, 5}));
+  EXPECT_EQ(pool_statistics(statistics(x, 2), 1).values, Values({4, 5}));
+  EXPECT_EQ(normalize(x, statistics(x, 1), 11, Array({2}, {4, 8}), Array({2}, {0, 100})).values,
+            Values({-3, -1, 102, 106}));
+}
+
+TEST(Reference, Activates) {
+  using enum Activation::Kind;
+  EXPECT_EQ(activate(Array({2}, {-2, 3}), relu).values, Values({0, 3}));
+  EXPECT_EQ(activate(Array({2}, {-2, 3}), {leaky_relu, 0.25}).values, Values({-0.5, 3}));
+  EXPECT_NEAR(activate(std::log(3.0), silu), 0.75 * std::log(3.0), 1e-15);
+  EXPECT_NEAR(activate(-1, gelu), -0.158655253931457, 1e-15);
+  EXPECT_TRUE(std::isnan(activate(NAN, relu)));
 }
 
 }  // namespace

@@ -5,11 +5,16 @@
 #include <limits>
 #include <utility>
 
+#include "reference/activation.h"
+#include "reference/norm.h"
 #include "reference/numbers.h"
 #include "support/compare.h"
 
 namespace tilewright::test {
 namespace {
+
+/// The relative error of one float32 rounding.
+constexpr double unit = 0x1p-24;
 
 double norm(const Array& array) {
   double sum = 0;
@@ -57,8 +62,46 @@ Expected Expected::exactly(const Array& values) { return {values, Array(values.s
 
 Expected Expected::summed(const Array& values, Array magnitude, std::int64_t roundings) {
   const bool well_conditioned = norm(magnitude) <= 100 * norm(values);
-  for (double& value : magnitude.values) value *= static_cast<double>(roundings) * 0x1p-24;
+  for (double& value : magnitude.values) value *= static_cast<double>(roundings) * unit;
   return {values, std::move(magnitude), well_conditioned};
+}
+
+Expected Expected::plus(const std::optional<Array>& addend) const {
+  if (!addend) return *this;
+  Expected sum = *this;
+  for (std::int64_t i = 0; i < values.size(); ++i) {
+    sum.values[i] += (*addend)[i];
+    sum.slack[i] += 2 * unit * (std::abs(values[i]) + std::abs((*addend)[i]));
+  }
+  sum.well_conditioned &= norm(values) <= 2 * norm(sum.values);
+  return sum;
+}
+
+Expected Expected::activated(const Activation& activation) const {
+  using enum Activation::Kind;
+  if (activation.kind == none) return *this;
+  Expected result{reference::activate(values, activation), slack};
+  constexpr double steepest = 1.13;  // GELU's
+  const double gain = std::max<double>(steepest, std::abs(activation.slope));
+  const double own_error = activation.kind == relu ? 0 : 8 * unit;
+  for (std::int64_t i = 0; i < values.size(); ++i) {
+    result.slack[i] = std::isfinite(values[i]) ? gain * (slack[i] + own_error * std::abs(values[i])) : 0;
+  }
+  result.well_conditioned = well_conditioned && norm(values) <= 3 * norm(result.values);
+  return result;
+}
+
+Expected Expected::channel_statistics() const {
+  const Array errors = reference::statistics(slack, values.shape[1]);
+  Expected result = exactly(reference::statistics(values, values.shape[1]));
+  for (std::int64_t i = 0; i < errors.size(); i += 2) {
+    const double mean = result.values[i], variance = result.values[i + 1], spread = std::sqrt(variance);
+    const double error = std::sqrt(errors[i] * errors[i] + errors[i + 1]);  // root mean square
+    result.slack[i] = error + unit * std::abs(mean) + 64 * unit * spread;
+    result.slack[i + 1] = error * (2 * spread + error) + tolerance(DType::f32) * variance + 0x1p-48 * mean * mean;
+  }
+  result.well_conditioned = well_conditioned && values.size() >= 8 * errors.size();
+  return result;
 }
 
 testing::AssertionResult Expected::operator()(const TestTensor& output) const {

@@ -4,9 +4,11 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <optional>
 
 #include "support/random.h"
 #include "support/test_tensor.h"
+#include "tilewright/activation.h"
 
 namespace tilewright::test {
 
@@ -15,6 +17,8 @@ enum class Data {
   reals,           ///< from -1 to 1; for int8, its whole range
   non_finite,      ///< reals with a few NaNs and infinities
 };
+
+inline Data finite(Data data) { return data == Data::non_finite ? Data::reals : data; }
 
 Array draw_values(Random& random, Data data, DType dtype, const Shape& shape);
 
@@ -32,6 +36,12 @@ struct Expected {
   static Expected exactly(const Array& values);
   /// Each value comes from `roundings` float32 operations on terms whose absolute values add up to its `magnitude`.
   static Expected summed(const Array& values, Array magnitude, std::int64_t roundings);
+
+  /// These follow the values through one more step in float32.
+  [[nodiscard]] Expected plus(const std::optional<Array>& addend) const;
+  [[nodiscard]] Expected activated(const Activation& activation) const;
+  /// [N,C,2], for values that are [N,C,...] and finite.
+  [[nodiscard]] Expected channel_statistics() const;
 
   testing::AssertionResult operator()(const TestTensor& output) const;
 };

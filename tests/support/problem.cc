@@ -41,15 +41,24 @@ Operand Problem::add_input(const std::string& name, DType dtype, const std::opti
   return {tensor.desc(), tensor.read()};
 }
 
-TensorDesc Problem::add_output(const std::string& name, DType dtype, const Shape& shape, Judge judge) {
-  outputs_.push_back({make_tensor(name, dtype, shape, Use::output), std::move(judge)});
-  return outputs_.back().tensor.desc();
+TensorDesc Problem::add_output(const std::string& name, DType dtype, const Shape& shape, Judge judge,
+                               std::optional<InPlace> in_place) {
+  outputs_.push_back({make_tensor(name, dtype, shape, Use::output), std::move(judge), std::move(in_place)});
+  Output& output = outputs_.back();
+  if (output.in_place) {
+    tensors_[output.in_place->position] = output.tensor.view();
+    output.tensor.write(output.in_place->values);
+  }
+  return output.tensor.desc();
 }
 
 void Problem::note(const std::string& name, const Shape& values) { note(name + "=" + joined(values)); }
 
 void Problem::poison_outputs() {
-  for (Output& output : outputs_) output.tensor.poison();
+  for (Output& output : outputs_) {
+    output.tensor.poison();
+    if (output.in_place) output.tensor.write(output.in_place->values);
+  }
 }
 
 testing::AssertionResult Problem::outputs_are_right() const {

@@ -18,7 +18,7 @@ namespace tilewright::test {
 
 /// The arguments of one run.
 struct Call {
-  std::vector<Tensor> tensors{};  ///< in the order of the operator's Args
+  std::vector<Tensor> tensors{};  ///< in the order that the problem added them
   std::optional<Workspace> workspace{};
   Threads threads{};
   std::optional<PackedWeight> packed{};
@@ -43,18 +43,29 @@ using Judge = std::function<testing::AssertionResult(const TestTensor&)>;
 
 class Problem {
  public:
+  /// An input that is the very same view as an output.
+  struct InPlace {
+    std::size_t position;  ///< in the call
+    Array values;
+  };
+
   struct Output {
     TestTensor tensor;
     Judge judge;
+    std::optional<InPlace> in_place;
   };
 
   /// Draws whether all tensors are dense, as the fast paths need, or each has strides of its own.
   Problem(Random& random, std::string operator_name);
 
-  /// Tensors are added in the order of the operator's Args. Inputs become read-only.
+  /// Overrides that draw for the tensors still to come.
+  void use_dense_tensors() { dense_ = true; }
+
+  /// Inputs are added before outputs, and become read-only.
   Operand add_input(const std::string& name, DType dtype, const std::optional<Array>& values);
   TestTensor& add_blank_input(const std::string& name, DType dtype, const Shape& shape);
-  TensorDesc add_output(const std::string& name, DType dtype, const Shape& shape, Judge judge);
+  TensorDesc add_output(const std::string& name, DType dtype, const Shape& shape, Judge judge,
+                        std::optional<InPlace> in_place = {});
   /// Adds a parameter to the text.
   void note(const std::string& name, const Shape& values);
   void note(const std::string& words) { text_ += " " + words; }
@@ -84,6 +95,7 @@ class Problem {
   [[nodiscard]] Call call() const { return {tensors_}; }
   [[nodiscard]] std::vector<Output>& outputs() { return outputs_; }
 
+  /// An output that is also an input gets that input's values back.
   void poison_outputs();
   /// Whether each output satisfies its judge, with the gaps between its elements unwritten.
   [[nodiscard]] testing::AssertionResult outputs_are_right() const;

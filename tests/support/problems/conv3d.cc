@@ -5,52 +5,63 @@
 #include <string>
 #include <utility>
 
-#include "support/problems/trans_data.h"
+#include "support/differential.h"
 
 namespace tilewright::test {
 namespace {
 
 using std::int64_t;
-using Triple = std::array<int64_t, 3>;
-
-Size3 to_size3(const Triple& values) { return {values[0], values[1], values[2]}; }
-
-/// Adds a stored tensor, and returns it with its logical values.
-Operand add_stored(Problem& problem, const std::string& name, DType dtype, const reference::Storage& storage,
-                   const Array& logical) {
-  problem.note(std::string(name_of(storage.format)));
-  Operand operand = problem.add_input(name, dtype, reference::pack(storage, logical, NAN));
-  operand.values = reference::unpack(storage, *operand.values, logical.shape);
-  return operand;
-}
 
 void note_params(Problem& problem, const Conv3dSpec& spec) {
-  const auto note = [&](const char* name, const Triple& values) { problem.note(name, {values.begin(), values.end()}); };
   problem.note("shape", spec.input);
   problem.note("weight_shape", spec.weight);
-  note("stride", spec.params.stride);
-  note("before", spec.params.pad_before);
-  note("after", spec.params.pad_after);
-  note("dilation", spec.params.dilation);
+  problem.note("stride", to_shape(spec.params.stride));
+  problem.note("before", to_shape(spec.params.pad_before));
+  problem.note("after", to_shape(spec.params.pad_after));
+  problem.note("dilation", to_shape(spec.params.dilation));
   problem.note("groups", {spec.params.groups});
+  problem.note("activation=" + describe(spec.activation));
   if (spec.algorithm == ConvAlgorithm::direct) problem.note("direct");
+  if (spec.algorithm == ConvAlgorithm::winograd) problem.note("winograd");
 }
 
-/// In logical order.
-Expected expected_output(const Conv3dSpec& spec, const Array& x, const Array& w, const std::optional<Array>& bias) {
-  const Array values = reference::conv3d(x, w, bias, spec.params);
-  const bool direct = spec.algorithm == ConvAlgorithm::direct;
-  if (direct && spec.data == Data::small_integers) return Expected::exactly(values);
-  Array magnitude =
-      reference::conv3d(absolute(x), absolute(w), bias ? absolute(*bias) : std::optional<Array>(), spec.params);
-  const int64_t depth = w.size() / w.shape[0];
-  if (direct) return Expected::summed(values, magnitude, depth + 3);
-  // An algorithm that transforms its operands mixes the errors of neighbouring outputs, and magnifies them.
-  Expected expected = Expected::summed(values, magnitude, depth + 1000);
-  double largest = 0;
-  for (const double slack : expected.slack.values) largest = std::fmax(largest, slack);
-  expected.slack = Array(values.shape, largest);
-  return expected;
+/// Draws the padding, and input extents that give up to `most_outputs` on each axis.
+Conv3dSpec draw_extents(Random& random, const Shape& weight, reference::Conv3dParams params,
+                        const Triple& most_outputs) {
+  Shape input{random.pick({1, 1, 2}), params.groups * weight[1]};
+  for (int axis = 0; axis < 3; ++axis) {
+    params.pad_before[axis] = random.pick({0, 0, 1, 1, 2, 4});
+    params.pad_after[axis] = random.one_in(2) ? params.pad_before[axis] : random.pick({0, 1, 2, 5});
+    const int64_t outputs = random.extent(most_outputs[axis]);
+    const int64_t padded = (outputs - 1) * params.stride[axis] + (weight[2 + axis] - 1) * params.dilation[axis] +
+                           random.integer(1, params.stride[axis]);
+    input.push_back(std::max<int64_t>(1, padded - params.pad_before[axis] - params.pad_after[axis]));
+  }
+  return draw_conv3d_spec(random, input, weight, params);
+}
+
+/// Draws the kernel, stride and dilation too.
+Conv3dSpec draw_window(Random& random, int64_t groups, int64_t group_outputs, int64_t group_inputs,
+                       const Triple& most_outputs) {
+  reference::Conv3dParams params{.groups = groups};
+  Shape weight{groups * group_outputs, group_inputs};
+  for (int axis = 0; axis < 3; ++axis) {
+    weight.push_back(random.pick({1, 1, 2, 3, 3, axis == 2 ? 5 : 2}));
+    params.stride[axis] = random.pick({1, 1, 1, 2, 3});
+    params.dilation[axis] = random.pick({1, 1, 1, 2, 3});
+  }
+  return draw_extents(random, weight, params, most_outputs);
+}
+
+Conv3dConfig parameters_of(const Conv3dSpec& spec) {
+  return {.stride = to_size3(spec.params.stride),
+          .padding = {to_size3(spec.params.pad_before), to_size3(spec.params.pad_after)},
+          .dilation = to_size3(spec.params.dilation),
+          .groups = spec.params.groups,
+          .input_format = spec.input_format,
+          .weight_format = spec.weight_format,
+          .output_format = spec.output_format,
+          .algorithm = spec.algorithm};
 }
 
 }  // namespace
@@ -60,9 +71,9 @@ Conv3dSpec draw_conv3d_spec(Random& random, const Shape& input, const Shape& wei
   Conv3dSpec spec{input,
                   weight,
                   params,
-                  random.pick({Format::NCDHW, Format::NDHWC, Format::NDC1HWC0}),
+                  draw_volume_format(random),
                   random.pick({Format::NCDHW, Format::NDHWC, Format::FRACTAL_Z_3D}),
-                  random.pick({Format::NCDHW, Format::NDHWC, Format::NDC1HWC0}),
+                  draw_volume_format(random),
                   random.pick({Data::small_integers, Data::reals})};
   if (random.one_in(2)) spec.output_format = spec.input_format;
   if (spec.data == Data::small_integers || random.one_in(3)) spec.algorithm = ConvAlgorithm::direct;
@@ -70,23 +81,10 @@ Conv3dSpec draw_conv3d_spec(Random& random, const Shape& input, const Shape& wei
 }
 
 Conv3dSpec draw_small_conv3d(Random& random) {
-  reference::Conv3dParams params;
-  params.groups = random.pick({1, 1, 1, 1, 2, 3, 7, 18});
-  const int64_t most_channels = params.groups == 1 ? 36 : 40 / params.groups;
-  Shape weight{params.groups * random.extent(most_channels), random.extent(most_channels)};
-  Shape input{random.pick({1, 1, 2}), params.groups * weight[1]};
-  for (int axis = 0; axis < 3; ++axis) {
-    weight.push_back(random.pick({1, 1, 2, 3, 3, axis == 2 ? 5 : 2}));
-    params.stride[axis] = random.pick({1, 1, 1, 2, 3});
-    params.dilation[axis] = random.pick({1, 1, 1, 2, 3});
-    params.pad_before[axis] = random.pick({0, 0, 1, 1, 2, 4});
-    params.pad_after[axis] = random.one_in(2) ? params.pad_before[axis] : random.integer(0, 2);
-    const int64_t outputs = random.extent(axis == 2 ? 18 : 4);
-    const int64_t padded = (outputs - 1) * params.stride[axis] + (weight.back() - 1) * params.dilation[axis] +
-                           random.integer(1, params.stride[axis]);
-    input.push_back(std::max<int64_t>(1, padded - params.pad_before[axis] - params.pad_after[axis]));
-  }
-  return draw_conv3d_spec(random, input, weight, params);
+  const int64_t groups = random.pick({1, 1, 1, 1, 2, 3, 7, 18});
+  const int64_t most_channels = groups == 1 ? 36 : 40 / groups;
+  const int64_t outputs = random.extent(most_channels);
+  return draw_window(random, groups, outputs, random.extent(most_channels), {4, 4, 18});
 }
 
 Conv3dSpec draw_large_conv3d(Random& random) {
@@ -114,47 +112,148 @@ Conv3dSpec draw_large_conv3d(Random& random) {
   }
 }
 
+Conv3dSpec draw_depthwise_conv3d(Random& random) {
+  return draw_window(random, std::max<int64_t>(2, random.extent(50)), 1, 1, {6, 6, 18});
+}
+
+Conv3dSpec draw_few_channel_conv3d(Random& random) {
+  const int64_t groups = random.pick({1, 1, 1, 2}), outputs = random.extent(36);
+  Conv3dSpec spec = draw_window(random, groups, outputs, random.integer(1, 4), {3, 5, 36});
+  if (random.one_in(2)) spec.input_format = Format::NCDHW;
+  return spec;
+}
+
+Conv3dSpec draw_planar_conv3d(Random& random) {
+  const bool depthwise = random.one_in(4), pointwise = !depthwise && random.one_in(3);
+  reference::Conv3dParams params{.groups = depthwise ? random.integer(1, 5) : random.pick({1, 1, 1, 2})};
+  Shape weight{params.groups, 1};
+  if (!depthwise) weight = {params.groups * random.extent(20), random.extent(pointwise ? 70 : 6)};
+  for (int axis = 0; axis < 3; ++axis) {
+    weight.push_back(pointwise ? 1 : random.pick({1, 2, 3, 3, axis == 2 ? 7 : 3}));
+    params.dilation[axis] = random.pick({1, 1, 1, 2});
+  }
+  Conv3dSpec spec = draw_extents(random, weight, params, {3, 7, 50});
+  if (pointwise && !random.one_in(4)) spec.params.pad_before = spec.params.pad_after = {};
+  spec.input_format = spec.output_format = Format::NCDHW;
+  spec.dense = !random.one_in(4);
+  return spec;
+}
+
+Conv3dSpec draw_winograd_conv3d(Random& random) {
+  reference::Conv3dParams params{.groups = random.pick({1, 1, 1, 2, 3, 7})};
+  const int64_t most_channels = 36 / params.groups;
+  Shape weight{params.groups * random.extent(most_channels), random.extent(most_channels), 3, 3, 3};
+  if (random.one_in(2)) {
+    weight[2] = random.one_in(3) ? 1 : random.integer(1, 8);
+    params.stride[0] = random.pick({1, 2, 3});
+    params.dilation[0] = random.pick({1, 1, 2, 3});
+  }
+  Conv3dSpec spec = draw_extents(random, weight, params, {9, 6, 12});
+  spec.data = Data::reals;
+  spec.algorithm = ConvAlgorithm::winograd;
+  return spec;
+}
+
+Conv3dSpec draw_fusions(Random& random, Conv3dSpec spec) {
+  spec.residual = random.pick({Residual::none, Residual::separate, Residual::in_place});
+  spec.activation = draw_activation(random);
+  spec.statistics = random.one_in(2);
+  if (random.one_in(2)) spec.input_norm = draw_norm_spec(random, spec.input[1]);
+  return spec;
+}
+
+Conv3dConfig dense_config(const Conv3dSpec& spec, Isa isa) {
+  const auto desc = [&](Format format, const Shape& shape, int64_t groups = 1) {
+    return TensorDesc(spec.dtype.value_or(DType::f32), to_dims(reference::stored_shape({format, 16, groups}, shape)));
+  };
+  Conv3dConfig config = parameters_of(spec);
+  config.isa = isa;
+  config.input = desc(spec.input_format, spec.input);
+  config.weight = desc(spec.weight_format, spec.weight, spec.params.groups);
+  config.weight_shape = to_dims(spec.weight);
+  config.output = desc(spec.output_format, to_shape(Conv3d::output_shape(config)));
+  return config;
+}
+
+Expected expected_convolution(const Convolve& convolve, const Expected& x, const Array& w,
+                              const std::optional<Array>& bias, const Summation& summation) {
+  const Array values = convolve(x.values, w, bias);
+  const bool direct = summation.algorithm == ConvAlgorithm::direct;
+  if (direct && summation.small_integers) return Expected::exactly(values);
+  // An algorithm that transforms its operands magnifies errors, and mixes those of neighbouring outputs.
+  const int64_t roundings = summation.terms + (direct ? 3 : 1000);
+  Array sizes = absolute(x.values);
+  for (int64_t i = 0; i < sizes.size(); ++i) sizes[i] += x.slack[i] * 0x1p24 / static_cast<double>(roundings);
+  Expected expected = Expected::summed(
+      values, convolve(sizes, absolute(w), bias ? absolute(*bias) : std::optional<Array>()), roundings);
+  expected.well_conditioned &= x.well_conditioned;
+  if (direct) return expected;
+  double largest = 0;
+  for (const double slack : expected.slack.values) largest = std::fmax(largest, slack);
+  expected.slack = Array(values.shape, largest);
+  return expected;
+}
+
 Conv3dProblem conv3d_problem(Random& random, const Conv3dSpec& spec) {
   Problem problem(random, "conv3d");
   note_params(problem, spec);
-  const DType usual_type = random.float_type();
-  const auto draw_type = [&] { return random.one_in(5) ? random.float_type() : usual_type; };
+  if (spec.dense) problem.use_dense_tensors();
+  TensorDraws draws(random, problem, spec.dtype);
+  VolumeOutput output(draws, spec.output_format);
+  const Operand x = draws.add("input", spec.input_format, spec.input, spec.data);
   // PyTorch's back ends differ on whether a NaN in the weight times the padding's zero is NaN.
-  const Data finite = spec.data == Data::non_finite ? Data::reals : spec.data;
-  const auto add = [&](const char* name, Format format, const Shape& shape, Data data) {
-    const DType dtype = draw_type();
-    const reference::Storage storage = draw_storage(random, format, spec.params.groups);
-    return add_stored(problem, name, dtype, storage, draw_values(random, data, dtype, shape));
-  };
-  const Operand x = add("input", spec.input_format, spec.input, spec.data);
-  const Operand w = add("weight", spec.weight_format, spec.weight, finite);
-  const Operand bias =
-      random.one_in(3) ? problem.add_input("bias", usual_type, {}) : add("bias", Format::ND, {spec.weight[0]}, finite);
-
-  Expected expected = expected_output(spec, *x.values, *w.values, bias.values);
-  const Shape logical = expected.values.shape;
-  const reference::Storage storage = draw_storage(random, spec.output_format);
-  expected.values = reference::pack(storage, expected.values);
-  expected.slack = reference::pack(storage, expected.slack);
-  problem.note(std::string(name_of(spec.output_format)));
-
-  Conv3dConfig config{.input = *x.desc,
-                      .weight = *w.desc,
-                      .bias = bias.desc,
-                      .output = problem.add_output("output", draw_type(), expected.values.shape, expected),
-                      .stride = to_size3(spec.params.stride),
-                      .padding = {to_size3(spec.params.pad_before), to_size3(spec.params.pad_after)},
-                      .dilation = to_size3(spec.params.dilation),
-                      .groups = spec.params.groups,
-                      .input_format = spec.input_format,
-                      .weight_format = spec.weight_format,
-                      .output_format = spec.output_format,
-                      .algorithm = spec.algorithm};
+  const Operand w = draws.add("weight", spec.weight_format, spec.weight, finite(spec.data), spec.params.groups);
+  const Operand bias = draws.add_optional("bias", spec.weight[0], finite(spec.data));
+  Conv3dConfig config = parameters_of(spec);
+  config.input = *x.desc;
+  config.weight = *w.desc;
+  config.bias = bias.desc;
+  config.activation = spec.activation;
   if (spec.weight_format == Format::FRACTAL_Z_3D || random.one_in(4)) config.weight_shape = to_dims(spec.weight);
+
+  Expected input = Expected::exactly(*x.values);
+  if (spec.input_norm) {
+    const AddedNorm added = add_norm(draws, *spec.input_norm, *x.values);
+    config.input_norm = added.norm;
+    input = added.values.activated(added.norm.activation);
+  } else {
+    for (const char* name : {"norm_statistics", "gamma", "beta"}) problem.add_input(name, DType::f32, {});
+  }
+  const Convolve convolve = [&](const Array& volume, const Array& weight, const std::optional<Array>& addend) {
+    return reference::conv3d(volume, weight, addend, spec.params);
+  };
+  const Expected sums = expected_convolution(
+      convolve, input, *w.values, bias.values,
+      {spec.data == Data::small_integers && !spec.input_norm, spec.algorithm, w.values->size() / spec.weight[0]});
+  const Shape& shape = sums.values.shape;
+  const Operand residual = output.add_residual(spec.residual, shape, spec.data, spec.residual_type);
+  const Expected result = sums.plus(residual.values).activated(spec.activation);
+
+  if (spec.statistics) {
+    config.statistics =
+        problem.add_output("statistics", DType::f32, {shape[0], shape[1], 2}, result.channel_statistics());
+  } else {
+    problem.add_input("statistics", DType::f32, {});
+  }
+  const Expected stored = output.stored(result);
+  config.output = output.add(stored);
+  config.residual = spec.residual == Residual::in_place ? config.output : residual.desc;
   problem.set_operator<Conv3d>(config, conv3d_args, 1);
-  return {std::move(problem), config, storage, logical, expected};
+  return {std::move(problem), config, output.storage(), shape, stored};
 }
 
-Conv3dArgs conv3d_args(const Call& call) { return {call[0], call.weight(1), call[2], call[3]}; }
+Conv3dArgs conv3d_args(const Call& call) {
+  return {.input = call[0],
+          .weight = call.weight(1),
+          .bias = call[2],
+          .output = call[8],
+          .residual = call[6],
+          .statistics = call[7],
+          .input_norm = {call[3], call[4], call[5]}};
+}
+
+void check_conv3d(int cases, const std::function<Conv3dSpec(Random&)>& draw) {
+  check_problems(cases, [&](Random& random) { return conv3d_problem(random, draw(random)).problem; });
+}
 
 }  // namespace tilewright::test

@@ -1,12 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "reference/conv3d.h"
-#include "reference/formats.h"
-#include "support/expected.h"
-#include "support/problem.h"
-#include "tilewright/conv3d.h"
+#include "support/problems/volume.h"
 
 namespace tilewright::test {
 
@@ -19,6 +17,13 @@ struct Conv3dSpec {
   Format output_format = Format::NCDHW;
   Data data = Data::reals;
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;
+  std::optional<DType> dtype{};  ///< of every tensor; drawn if left out
+  bool dense = false;            ///< otherwise the tensors may have any strides
+  Residual residual = Residual::none;
+  std::optional<DType> residual_type{};
+  Activation activation{};
+  bool statistics = false;
+  std::optional<NormSpec> input_norm{};
 };
 
 /// Those shapes and parameters, with any formats, data and algorithm.
@@ -28,6 +33,32 @@ Conv3dSpec draw_conv3d_spec(Random& random, const Shape& input, const Shape& wei
 Conv3dSpec draw_small_conv3d(Random& random);
 /// A layer as networks have them, large enough to cross cache blocks and to be shared among threads.
 Conv3dSpec draw_large_conv3d(Random& random);
+
+/// Every group has one input and one output channel.
+Conv3dSpec draw_depthwise_conv3d(Random& random);
+/// Has 1 to 4 input channels, as a network's first layer.
+Conv3dSpec draw_few_channel_conv3d(Random& random);
+/// Channels first at stride 1, mostly with lines that are contiguous. Some are depthwise or pointwise.
+Conv3dSpec draw_planar_conv3d(Random& random);
+/// A 3x3 plane kernel with Winograd forced, and any groups, padding and depth kernel, stride and dilation.
+Conv3dSpec draw_winograd_conv3d(Random& random);
+/// `spec` with any residual, activation, statistics and input norm.
+Conv3dSpec draw_fusions(Random& random, Conv3dSpec spec);
+
+/// The convolution of `spec` on dense tensors, without bias and fused layers.
+Conv3dConfig dense_config(const Conv3dSpec& spec, Isa isa = Isa::automatic);
+
+using Convolve = std::function<Array(const Array& input, const Array& weight, const std::optional<Array>& bias)>;
+
+struct Summation {
+  bool small_integers;
+  ConvAlgorithm algorithm;
+  std::int64_t terms;  ///< of one output, at most
+};
+
+/// What float32 may make of `convolve`, on an input that has errors of its own.
+Expected expected_convolution(const Convolve& convolve, const Expected& x, const Array& w,
+                              const std::optional<Array>& bias, const Summation& summation);
 
 /// With what the tests of run_tile need to know.
 struct Conv3dProblem {
@@ -42,5 +73,8 @@ struct Conv3dProblem {
 Conv3dProblem conv3d_problem(Random& random, const Conv3dSpec& spec);
 
 Conv3dArgs conv3d_args(const Call& call);
+
+/// check_problem on `cases` specs from `draw`.
+void check_conv3d(int cases, const std::function<Conv3dSpec(Random&)>& draw);
 
 }  // namespace tilewright::test
