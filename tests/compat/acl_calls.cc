@@ -6,6 +6,7 @@
 #include "aclnnop/aclnn_swin_transformer_ln_qkv_quant.h"
 #include "aclnnop/aclnn_transpose_batch_mat_mul.h"
 #include "reference/conv3d.h"
+#include "reference/conv_transpose3d.h"
 #include "reference/matmul.h"
 #include "reference/numbers.h"
 #include "reference/swin.h"
@@ -114,13 +115,17 @@ Outcome ConvolutionCall::run() const {
   Random random(3);
   const DeviceTensor x = draw(random, input), w = draw(random, weight), addend = draw(random, bias), y(output);
   Planned planned;
-  const int status = aclnnConvolutionGetWorkspaceSize(x, w, addend, int_array(stride).get(), int_array(padding).get(),
-                                                      int_array(dilation).get(), transposed, int_array({0, 0, 0}).get(),
-                                                      groups, y, 0, &planned.size, &planned.executor);
+  const int status = aclnnConvolutionGetWorkspaceSize(
+      x, w, addend, int_array(stride).get(), int_array(padding).get(), int_array(dilation).get(), transposed,
+      output_padding ? int_array(*output_padding).get() : nullptr, groups, y, 0, &planned.size, &planned.executor);
   return conclude(status, aclnnConvolution, planned, [&] {
+    const Array volume = channels_first(x, input), kernel = channels_first(w, weight);
     const Array expected =
-        reference::conv3d(channels_first(x, input), channels_first(w, weight), read_if_given(addend),
-                          {triple(stride), triple(padding), triple(padding), triple(dilation), groups});
+        transposed ? reference::conv_transpose3d(
+                         volume, kernel, read_if_given(addend),
+                         {triple(stride), triple(padding), triple(*output_padding), triple(dilation), groups})
+                   : reference::conv3d(volume, kernel, read_if_given(addend),
+                                       {triple(stride), triple(padding), triple(padding), triple(dilation), groups});
     return close(channels_first(y, output), expected, tolerance(output.dtype));
   });
 }

@@ -50,6 +50,7 @@ struct ConvolutionCall {
   Shape stride{1, 1, 1}, padding{1, 1, 1}, dilation{1, 1, 1};
   std::int64_t groups = 1;
   bool transposed = false;
+  std::optional<Shape> output_padding = Shape{0, 0, 0};
 
   [[nodiscard]] Outcome run() const;
 };

@@ -217,5 +217,13 @@ TEST(ConvolutionLimits, Format) {
   EXPECT_TRUE(is_mistake(call, "input must have format NCDHW"));
 }
 
+TEST(ConvolutionLimits, FormatWhenTransposed) {
+  const ConvolutionCall call{.input = {f32, {2, 5, 6, 7, 4}, ACL_FORMAT_NDHWC},
+                             .weight = {f32, {4, 3, 3, 3, 6}, ACL_FORMAT_NDHWC},
+                             .output = {f32, {2, 5, 6, 7, 6}, ACL_FORMAT_NDHWC},
+                             .transposed = true};
+  EXPECT_TRUE(is_beyond_limit(call, "input must have format NCDHW"));
+}
+
 }  // namespace
 }  // namespace tilewright::test

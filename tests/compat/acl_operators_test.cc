@@ -83,8 +83,43 @@ TEST(AclConvolution, EveryParameterReachesItsAxis) {
   }
 }
 
+ConvolutionCall transposed_call(DType dtype = f32) {
+  return {.input = {dtype, {2, 4, 3, 4, 5}, ACL_FORMAT_NCDHW},
+          .weight = {dtype, {4, 3, 2, 3, 2}, ACL_FORMAT_NCDHW},
+          .bias = Spec{dtype, {6}},
+          .output = {dtype, {2, 6, 8, 9, 11}, ACL_FORMAT_NCDHW},
+          .stride = {1, 2, 3},
+          .padding = {0, 1, 2},
+          .dilation = {3, 2, 1},
+          .groups = 2,
+          .transposed = true,
+          .output_padding = Shape{2, 0, 1}};
+}
+
+TEST(AclConvolution, EveryParameterOfATransposedOneReachesItsAxis) {
+  for (const DType dtype : {f32, f16, bf16}) {
+    ConvolutionCall call = transposed_call(dtype);
+    EXPECT_TRUE(works(call));
+    call.bias.reset();
+    EXPECT_TRUE(works(call));
+  }
+}
+
+TEST(AclConvolution, OnlyATransposedOneReadsOutputPadding) {
+  EXPECT_TRUE(works(ConvolutionCall{.output_padding = std::nullopt}));
+  ConvolutionCall call = transposed_call();
+  call.output_padding.reset();
+  EXPECT_TRUE(is_refusal(call.run(), "outputPadding is null", ACLNN_ERR_PARAM_NULLPTR));
+  call.output_padding = {2, 0};
+  EXPECT_TRUE(is_mistake(call, "outputPadding must have 3 values"));
+  call.output_padding = {2, 0, 3};
+  EXPECT_TRUE(is_mistake(call, "less than the stride or the dilation"));
+  call.output_padding = {0, 0, 0};
+  EXPECT_TRUE(is_mistake(call, "(2, 6, 6, 9, 10)"));
+}
+
 TEST(AclConvolution, Mistakes) {
-  EXPECT_TRUE(is_mistake(ConvolutionCall{.transposed = true}, "transposed convolution is not supported"));
+  EXPECT_TRUE(is_mistake(ConvolutionCall{.transposed = true}, "input must have 6 channels"));
   EXPECT_TRUE(is_mistake(ConvolutionCall{.input = {f32, {2, 4, 6, 7}, ACL_FORMAT_NCHW}}, "only 3-D convolution"));
   EXPECT_TRUE(is_mistake(ConvolutionCall{.stride = {1, 0, 1}}, "stride"));
   EXPECT_TRUE(is_mistake(ConvolutionCall{.padding = {1, 1}}, "padding must have 3 values"));

@@ -124,6 +124,31 @@ TEST(AscendConv3d, EverySplitGivesTheSameBits) {
   }
 }
 
+// A layer of fewer channels may get another algorithm than the whole one, and so round differently.
+TEST(AscendConv3d, EverySplitOfTheChannelsGivesTheSameBits) {
+  Random random(0);
+  for (int layer = 0; layer < 40; ++layer) {
+    const int64_t inputs = random.pick({1, 2, 3, 5, 8, 20}), outputs = random.pick({17, 33, 48, 70, 150});
+    const Shape input{1, inputs, random.integer(1, 6), random.integer(2, 8), random.integer(2, 9)};
+    Problem problem(DType::f16, DType::f16,
+                    {input, {outputs, inputs, 3, 3, 3}, {.pad_before = {1, 1, 1}, .pad_after = {1, 1, 1}}});
+    const Conv3dBlock all = problem.split(1)[0];
+    problem.run({all});
+    ASSERT_TRUE(problem.is_right());
+    const Bits whole = problem.output.bits();
+    for (const int64_t step : {16, 32}) {
+      std::vector<Conv3dBlock> blocks;
+      for (int64_t first = 0; first < outputs; first += step) {
+        blocks.push_back(with(all, &Conv3dBlock::channels, {first, std::min(first + step, outputs)}));
+      }
+      problem.output.poison();
+      problem.run(blocks);
+      ASSERT_TRUE(problem.output.bits() == whole)
+          << testing::PrintToString(input) << " to " << outputs << " channels by " << step;
+    }
+  }
+}
+
 TEST(AscendConv3d, Bfloat16WithAFloatBias) {
   const Problem problem(DType::bf16, DType::f32);
   problem.run<bfloat16_t, float>(problem.split(5));

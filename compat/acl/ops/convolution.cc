@@ -3,6 +3,7 @@
 #include "compat/acl/executor.h"
 #include "compat/acl/vendor_limits.h"
 #include "tilewright/conv3d.h"
+#include "tilewright/conv_transpose3d.h"
 
 namespace tilewright::acl {
 namespace {
@@ -27,9 +28,25 @@ Job plan_forward(const Conv3dConfig& config) {
                 [](Tensors t) { return Conv3dArgs{.input = t[0], .weight = t[1], .bias = t[2], .output = t[3]}; });
 }
 
-/// `config` holds the arguments that both directions share.
-Job plan_transposed(const Conv3dConfig& /*config*/, const aclIntArray* /*output_padding*/) {
-  fail(bad_argument, "transposed convolution is not supported; transposed must be false");
+/// `shared` holds the arguments that both directions take.
+Job plan_transposed(const Conv3dConfig& shared, const aclIntArray* output_padding) {
+  // The plan takes a weight of any strides, so one that is stored channels last is a permuted view.
+  const TensorDesc weight =
+      shared.weight_format == Format::NDHWC ? shared.weight.permuted({0, 4, 1, 2, 3}) : shared.weight;
+  const ConvTranspose3d plan({.input = shared.input,
+                              .weight = weight,
+                              .bias = shared.bias,
+                              .output = shared.output,
+                              .stride = shared.stride,
+                              .padding = shared.padding.before,
+                              .output_padding = size_of_array(output_padding, "outputPadding"),
+                              .dilation = shared.dilation,
+                              .groups = shared.groups,
+                              .input_format = shared.input_format,
+                              .output_format = shared.output_format});
+  return job_of(plan, [weight](Tensors t) {
+    return ConvTranspose3dArgs{.input = t[0], .weight = {t[1].data(), weight}, .bias = t[2], .output = t[3]};
+  });
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// 3-D convolution with PyTorch's argument meanings. bias may be null.
+// 3-D convolution, plain or transposed, with PyTorch's argument meanings. bias may be null. outputPadding is read only
+// if transposed is true.
 #pragma once
 
 #include "aclnn/aclnn_base.h"

@@ -1,13 +1,12 @@
 // Conv3D without its element types: the order of its calls, and a block translated to Conv3d::run_tile.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <optional>
 #include <string>
 
-#include "ascendc/conv3d_geometry.h"
+#include "ascendc/conv3d_block_plan.h"
 #include "ascendc/launch.h"
 #include "tilewright/error.h"
 
@@ -54,30 +53,27 @@ class Conv3dCore {
     require(has_weight, "IterateAll", "SetWeight must be called first");
     tile_ = checked_tile();
     const std::int64_t channels = tile_.channels.end;
-    if (!plan_ || (*config_.weight_shape)[0] != channels || config_.bias.has_value() != has_bias) {
-      Conv3dConfig config = block_config(*tiling_, channels, input_, weight_, output_);
-      if (has_bias) config.bias = TensorDesc(bias_, {channels});
-      plan_ = Conv3d(config);
-      config_ = config;
+    if (!plan_ || plan_->channels() != channels || plan_->block().bias.has_value() != has_bias) {
+      const auto config_of = [&](std::int64_t count) {
+        Conv3dConfig config = block_config(*tiling_, count, input_, weight_, output_);
+        if (has_bias) config.bias = TensorDesc(bias_, {count});
+        return config;
+      };
+      plan_.emplace(config_of(channels), config_of(tiling_->orgCo));
     }
-    const Dims& pitch = config_.output.strides;
-    return {.input = reach_of(config_.input),
-            .weight = reach_of(config_.weight),
+    const Conv3dConfig& views = plan_->block();
+    const Dims& pitch = views.output.strides;
+    return {.input = reach_of(views.input),
+            .weight = reach_of(views.weight),
             .bias = has_bias ? channels : 0,
             .output = (tile_.depth.size() - 1) * pitch[1] + (channel_blocks(channels) - 1) * pitch[2] +
                       tile_.plane.size() * channel_block};
   }
 
-  /// Follows prepare. The weight is read anew, since it may have changed in place.
+  /// Follows prepare.
   void run(const void* input, const void* weight, const void* bias, void* output, bool accumulate) {
-    // run_tile takes whole tensors, so step back from the block to depth 0 and position 0.
-    const std::int64_t skipped = tile_.depth.begin * config_.output.strides[1] + tile_.plane.begin * channel_block;
     tile_.accumulate = accumulate;
-    plan_->run_tile({.input = {input, config_.input},
-                     .weight = {weight, config_.weight},
-                     .bias = config_.bias ? ConstTensor(bias, *config_.bias) : ConstTensor(),
-                     .output = {static_cast<std::byte*>(output) - skipped * size_of(output_), config_.output}},
-                    tile_);
+    plan_->run(input, weight, bias, output, tile_);
     awaiting_end_ = true;
   }
 
@@ -93,12 +89,6 @@ class Conv3dCore {
 
   static void require(bool holds, const char* member, const char* rule) {
     if (!holds) fail(member, rule);
-  }
-
-  static std::int64_t reach_of(const TensorDesc& desc) {
-    std::int64_t reach = 1;
-    for (int axis = 0; axis < desc.rank(); ++axis) reach += (desc.shape[axis] - 1) * desc.strides[axis];
-    return reach;
   }
 
   static Range checked_range(const char* name, std::int64_t begin, std::int64_t size, std::int64_t extent) {
@@ -137,8 +127,7 @@ class Conv3dCore {
   std::int64_t m_start_ = 0;
   bool awaiting_end_ = false;
   Conv3dTile tile_;
-  Conv3dConfig config_;
-  std::optional<Conv3d> plan_;
+  std::optional<Conv3dBlockPlan> plan_;
 };
 
 }  // namespace tilewright::ascendc::detail
