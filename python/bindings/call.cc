@@ -134,19 +134,18 @@ nb::tuple Call::items(nb::handle value) {
   return all;
 }
 
-Output Call::output(nb::handle out, const TensorDesc& fresh, nb::handle out_dtype) {
+Output Call::output(nb::handle out, const TensorDesc& fresh, nb::handle out_dtype, const char* name) {
   const DType dtype = out_dtype.is_none() ? fresh.dtype : import_dtype(argument("out_dtype", out_dtype));
   nb::object object = nb::borrow(out);
   if (out.is_none()) {
     const TensorDesc desc(dtype, fresh.shape, fresh.strides);
     object = kind_ == ArrayKind::torch ? new_torch(desc) : new_numpy(desc);
   }
-  Array array = import_array(argument("out", object), Access::write);
+  Array array = import_array(argument(name, object), Access::write);
   const DType actual = array.tensor.desc().dtype;
   if (!out_dtype.is_none() && actual != dtype) {
-    argument("out", out)
-        .fail("is " + std::string(name_of(actual)) + ", but out_dtype is " + std::string(name_of(dtype)),
-              Error::Kind::type);
+    argument(name, out).fail("is " + std::string(name_of(actual)) + ", but out_dtype is " + std::string(name_of(dtype)),
+                             Error::Kind::type);
   }
   const ArrayKind kind = array.kind;
   return {hold(std::move(array)), std::move(object), kind, !out.is_none()};

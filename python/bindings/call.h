@@ -52,6 +52,8 @@ class Call {
   ConstTensor input(const char* name, nb::handle value);
   OptionalInput optional_input(const char* name, nb::handle value);
 
+  /// Whether an optional argument is there.
+  bool given(nb::handle value);
   bool flag(const char* name, nb::handle value);
   std::int64_t integer(const char* name, nb::handle value);
   std::optional<std::int64_t> optional_integer(const char* name, nb::handle value);
@@ -68,7 +70,7 @@ class Call {
 
   /// `out` as it is, for the plan to check; or, if that is None, a new array. Its dtype is `out_dtype` unless that is
   /// None, and `fresh` is dense with its axes in any order.
-  Output output(nb::handle out, const TensorDesc& fresh, nb::handle out_dtype = nb::none());
+  Output output(nb::handle out, const TensorDesc& fresh, nb::handle out_dtype = nb::none(), const char* name = "out");
 
   /// A function plans one type of operator.
   template <typename Operator, typename Config>
@@ -95,8 +97,6 @@ class Call {
   Tensor hold(Array&& array);
   void remember(std::int64_t value);
   void remember(const TensorDesc& desc);
-  /// Remembers whether an optional argument is there.
-  bool given(nb::handle value);
 
   const char* function_;
   std::string key_;

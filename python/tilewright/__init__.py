@@ -11,8 +11,10 @@ from tilewright._core import (
     batch_matmul,
     constant,
     conv3d,
+    conv_transpose3d,
     default_isa,
     get_num_threads,
+    group_norm,
     matmul,
     measure_peak,
     set_num_threads,
@@ -20,16 +22,20 @@ from tilewright._core import (
     trans_data,
     transpose_batch_matmul,
 )
+from tilewright._norm import Norm
 
 __all__ = [
     "Constant",
+    "Norm",
     "__version__",
     "available_isas",
     "batch_matmul",
     "constant",
     "conv3d",
+    "conv_transpose3d",
     "default_isa",
     "get_num_threads",
+    "group_norm",
     "matmul",
     "measure_peak",
     "set_num_threads",

@@ -3,6 +3,8 @@ from typing import Any, Literal, Protocol, TypeAlias, final
 
 import numpy as np
 
+from tilewright._norm import Norm
+
 class _Array(Protocol):
     def __dlpack__(self) -> Any: ...
     def __dlpack_device__(self) -> tuple[Any, int]: ...
@@ -13,6 +15,7 @@ _Result: TypeAlias = Any
 # A torch.dtype, or whatever numpy.dtype takes.
 _DType: TypeAlias = object
 _PerAxis: TypeAlias = int | Sequence[int]
+_Activation: TypeAlias = Literal["relu", "leaky_relu", "silu", "gelu"] | tuple[Literal["leaky_relu"], float]
 _VolumeLayout: TypeAlias = Literal["NCDHW", "NDHWC", "NDC1HWC0"]
 _Format: TypeAlias = (
     _VolumeLayout | Literal["ND", "NCHW", "NHWC", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_3D", "FRACTAL_NZ", "NZ"]
@@ -70,11 +73,49 @@ def conv3d(
     dilation: _PerAxis = 1,
     groups: int = 1,
     *,
+    input_norm: Norm | None = None,
+    residual: _Input | None = None,
+    activation: _Activation | None = None,
+    statistics: bool | _Array | None = False,
+    layout: _VolumeLayout = "NCDHW",
+    out_layout: _VolumeLayout | None = None,
+    algorithm: Literal["auto", "direct", "winograd"] = "auto",
+    weight_layout: Literal["NCDHW", "NDHWC", "FRACTAL_Z_3D"] = "NCDHW",
+    weight_shape: Sequence[int] | None = None,
+    c0: int | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def conv_transpose3d(
+    x: _Input,
+    weight: _Input,
+    bias: _Input | None = None,
+    stride: _PerAxis = 1,
+    padding: _PerAxis = 0,
+    output_padding: _PerAxis = 0,
+    groups: int = 1,
+    dilation: _PerAxis = 1,
+    *,
+    activation: _Activation | None = None,
     layout: _VolumeLayout = "NCDHW",
     out_layout: _VolumeLayout | None = None,
     algorithm: Literal["auto", "direct"] = "auto",
-    weight_layout: Literal["NCDHW", "NDHWC", "FRACTAL_Z_3D"] = "NCDHW",
-    weight_shape: Sequence[int] | None = None,
+    c0: int | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def group_norm(
+    x: _Input,
+    num_groups: int | None = None,
+    weight: _Input | None = None,
+    bias: _Input | None = None,
+    eps: float = 1e-05,
+    *,
+    statistics: _Input | None = None,
+    activation: _Activation | None = None,
+    residual: _Input | None = None,
+    layout: _VolumeLayout = "NCDHW",
+    out_layout: _VolumeLayout | None = None,
     c0: int | None = None,
     out_dtype: _DType = None,
     out: _Array | None = None,

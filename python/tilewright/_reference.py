@@ -1,5 +1,6 @@
 """The operators in plain NumPy and float64, for checking results. Nothing here calls the library."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -55,6 +56,62 @@ def conv3d(
         total += filters[..., tap[0], tap[1], tap[2]].copy() @ seen.reshape(batch, groups, group_inputs, -1)
     result = total.reshape(batch, channels, *extents)
     return result if bias is None else result + wide(bias).reshape(-1, 1, 1, 1)
+
+
+def conv_transpose3d(
+    x: Array,
+    weight: Array,
+    bias: Array | None = None,
+    stride: Sequence[int] = (1, 1, 1),
+    padding: Sequence[int] = (0, 0, 0),
+    output_padding: Sequence[int] = (0, 0, 0),
+    groups: int = 1,
+    dilation: Sequence[int] = (1, 1, 1),
+) -> Array:
+    """Channels first. Each kernel position adds one product to a strided part of the result."""
+    batch, (inputs, group_outputs, *kernel) = len(x), weight.shape
+    spans = [(x.shape[2 + i] - 1) * stride[i] + 1 for i in range(3)]
+    extents = [spans[i] + dilation[i] * (kernel[i] - 1) + output_padding[i] for i in range(3)]
+    voxels = wide(x).reshape(batch, groups, inputs // groups, -1)
+    filters = wide(weight).reshape(groups, inputs // groups, group_outputs, *kernel)
+    total = np.zeros((batch, groups * group_outputs, *extents))
+    for tap in np.ndindex(*kernel):
+        d, h, w = (slice(tap[i] * dilation[i], tap[i] * dilation[i] + spans[i], stride[i]) for i in range(3))
+        product = filters[..., tap[0], tap[1], tap[2]].swapaxes(1, 2).copy() @ voxels
+        total[:, :, d, h, w] += product.reshape(batch, -1, *x.shape[2:])
+    d, h, w = (slice(padding[i], extents[i] - padding[i]) for i in range(3))
+    return total[:, :, d, h, w] + (0.0 if bias is None else wide(bias).reshape(-1, 1, 1, 1))
+
+
+def statistics(x: Array) -> Array:
+    """[N,C,2]: each channel's mean and biased variance."""
+    return np.stack([wide(x).mean((2, 3, 4)), wide(x).var((2, 3, 4))], -1)
+
+
+def group_norm(
+    x: Array, num_groups: int | None = None, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
+) -> Array:
+    grouped = wide(x).reshape(len(x), num_groups or x.shape[1], -1)
+    normal = (grouped - grouped.mean(-1, keepdims=True)) / np.sqrt(grouped.var(-1, keepdims=True) + eps)
+    scaled = normal.reshape(x.shape) * (1.0 if weight is None else wide(weight).reshape(-1, 1, 1, 1))
+    return np.asarray(scaled + (0.0 if bias is None else wide(bias).reshape(-1, 1, 1, 1)))
+
+
+def activate(x: Array, activation: str | tuple[str, float] | None) -> Array:
+    match activation:
+        case None:
+            return x
+        case "relu":
+            return np.asarray(np.maximum(x, 0))
+        case "leaky_relu":
+            return activate(x, ("leaky_relu", 0.01))
+        case ("leaky_relu", slope):
+            return np.where(x < 0, x * slope, x)
+        case "silu":
+            return np.asarray(x / 2 * (1 + np.tanh(x / 2)))
+        case "gelu":
+            return np.asarray(x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2)))
+    raise ValueError(f"unknown activation {activation}")
 
 
 def _split(x: Array, axis: int, block: int) -> Array:

@@ -5,6 +5,8 @@ import numpy as np
 from tilewright import _reference as reference
 
 FLOATS = ["float32", "float16", "bfloat16"]
+LAYOUTS = ["NCDHW", "NDHWC", "NDC1HWC0"]
+ACTIVATIONS = [None, "relu", "leaky_relu", ("leaky_relu", 0.3), "silu", "gelu"]
 
 
 def draw(rng, shape, dtype="float32"):
@@ -22,6 +24,11 @@ def scatter(rng, values):
     view = buffer.transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
     view[...] = values
     return view
+
+
+def channels_last(x):
+    """An equal [N,C,D,H,W] array whose channels lie side by side."""
+    return np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
 
 
 def assert_close(result, expected, dtype):

@@ -45,7 +45,8 @@ def test_an_error_is_one_line(arguments, environment, cause):
 def test_demo_runs_every_operator():
     done = CliRunner().invoke(app, ["demo"])
     assert done.exit_code == 0, done.output
-    operators = {"matmul", "batch_matmul", "transpose_batch_matmul", "conv3d", "trans_data", "swin_ln_qkv_quant"}
+    operators = {"matmul", "batch_matmul", "transpose_batch_matmul", "trans_data", "swin_ln_qkv_quant"}
+    operators |= {"conv3d", "conv_transpose3d", "group_norm"}
     assert operators <= {line.strip() for line in done.stdout.splitlines()}
     assert done.stdout.count("MRI scan") == 2
 

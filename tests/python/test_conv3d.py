@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from support import FLOATS, assert_close, draw, ones, scatter
+from support import FLOATS, LAYOUTS, assert_close, channels_last, draw, ones, scatter
 from tilewright import _reference as reference
-
-LAYOUTS = ["NCDHW", "NDHWC", "NDC1HWC0"]
 
 
 @pytest.fixture
@@ -77,7 +75,7 @@ def test_unbatched(rng, layer, layout):
 
 
 def test_channels_last_input_gives_channels_last_result(layer):
-    x = np.moveaxis(np.moveaxis(layer[0], 1, -1).copy(), -1, 1)
+    x = channels_last(layer[0])
     result = tw.conv3d(x, *layer[1:])
     assert np.moveaxis(result, 1, -1).flags.c_contiguous
     assert_close(result, reference.conv3d(*layer), "float32")
@@ -87,6 +85,22 @@ def test_channels_last_input_gives_channels_last_result(layer):
 @pytest.mark.parametrize("x", [ones(1, 1, 4, 4, 4), ones(4, 4, 4)[None, None], ones(1, 1, 1, 1, 1)])
 def test_one_plain_channel_gives_a_plain_result(x):
     assert tw.conv3d(x, ones(3, 1, 1, 1, 1), padding=1).flags.c_contiguous
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_winograd(rng, dtype):
+    x, weight = draw(rng, (2, 5, 6, 7, 9), dtype), draw(rng, (19, 5, 3, 3, 3), dtype)
+    result = tw.conv3d(x, weight, padding=1, algorithm="winograd")
+    assert_close(result, reference.conv3d(x, weight, padding=[(1, 1)] * 3), dtype)
+    assert (tw.conv3d(x, tw.constant(weight), padding=1, algorithm="winograd") == result).all()
+
+
+def test_the_algorithm_reaches_the_plan(rng):
+    x, weight = draw(rng, (1, 32, 8, 16, 16)), draw(rng, (32, 32, 3, 3, 3))
+    direct, winograd = (tw.conv3d(x, weight, algorithm=name) for name in ("direct", "winograd"))
+    assert (direct != winograd).any()
+    x[0, 0, 3, 5, 6] = np.nan
+    assert np.isnan(tw.conv3d(x, weight, algorithm="direct")).sum() == 32 * 27
 
 
 def test_empty_batch():
@@ -106,7 +120,8 @@ def test_empty_batch():
         (ValueError, "needs a stride of 1", {"padding": "same", "stride": 2}),
         (ValueError, "groups", {"groups": 0}),
         (ValueError, "groups", {"groups": 3}),
-        (ValueError, "algorithm must be 'auto' or 'direct'", {"algorithm": "fft"}),
+        (ValueError, "algorithm must be 'auto', 'direct' or 'winograd'", {"algorithm": "fft"}),
+        (ValueError, "winograd algorithm needs", {"algorithm": "winograd", "stride": 2}),
         (ValueError, "layout is not a format", {"layout": "NWHC"}),
         (TypeError, "layout must be a string", {"layout": 3}),
         (ValueError, "NCHW", {"out_layout": "NCHW"}),

@@ -29,7 +29,7 @@ def test_the_library_and_the_package_have_one_version():
 
 def test_every_binding_is_exported_and_has_a_stub():
     bound = {name for name in vars(_core) if not name.startswith("_")}
-    assert bound == set(tw.__all__) - {"__version__"} == {*STUB_FUNCTIONS, "Constant"}
+    assert bound == set(tw.__all__) - {"__version__", "Norm"} == {*STUB_FUNCTIONS, "Constant"}
     assert (files("tilewright") / "py.typed").is_file()
 
 

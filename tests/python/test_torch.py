@@ -79,6 +79,57 @@ def test_conv3d_keeps_the_memory_format(channels, memory_format):
     assert_tensor(result, torch.nn.functional.conv3d(x.double(), weight.double()))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"stride": 2},
+        {"stride": (1, 3, 4), "padding": (0, 1, 2), "output_padding": (0, 2, 1), "groups": 2},
+        {"dilation": (3, 2, 1), "output_padding": (2, 1, 0)},
+    ],
+)
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_conv_transpose3d_matches_the_module(options, batch):
+    layer = torch.nn.ConvTranspose3d(4, 6, (2, 2, 3), **options)
+    x = torch.randn(*batch, 4, 3, 4, 5)
+    result = tw.conv_transpose3d(x, layer.weight, layer.bias, **options)
+    assert_tensor(result, layer.double()(x.double()).detach())
+
+
+def test_group_norm_matches_the_functions():
+    x, (weight, bias) = torch.randn(2, 6, 3, 4, 5), torch.randn(2, 6)
+    wide = {"weight": weight.double(), "bias": bias.double(), "eps": 0.1}
+    assert_tensor(tw.group_norm(x, 2, weight, bias, 0.1), torch.nn.functional.group_norm(x.double(), 2, **wide))
+    assert_tensor(tw.group_norm(x, None, weight, bias, 0.1), torch.nn.functional.instance_norm(x.double(), **wide))
+
+
+@pytest.mark.parametrize("name", ["relu", "leaky_relu", "silu", "gelu"])
+def test_activations_match_the_functions(name):
+    x = torch.tensor([torch.nan, torch.inf, -torch.inf, 3e38, -3e38, 90, -90, *torch.linspace(-8, 8, 99)])
+    result = tw.conv3d(x.view(1, 1, 1, -1), torch.ones(1, 1, 1, 1, 1), activation=name).flatten()
+    expected = getattr(torch.nn.functional, name)(x.double())
+    torch.testing.assert_close(result.double(), expected, rtol=2e-6, atol=2e-7, equal_nan=True)
+
+
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last_3d])
+def test_a_fused_residual_block_matches_its_modules(memory_format):
+    first, second = (torch.nn.Conv3d(16, 16, 3, padding=1) for _ in range(2))
+    norms = [torch.nn.GroupNorm(4, 16), torch.nn.InstanceNorm3d(16, affine=True)]
+    for norm in norms:
+        torch.nn.init.normal_(norm.weight)
+        torch.nn.init.normal_(norm.bias)
+    x = torch.randn(2, 16, 6, 8, 10).to(memory_format=memory_format)
+
+    y, statistics = tw.conv3d(x, first.weight, first.bias, padding=1, statistics=True)
+    assert type(statistics) is torch.Tensor
+    between = tw.Norm(4, norms[0].weight, norms[0].bias, statistics=statistics, activation="silu")
+    y, statistics = tw.conv3d(y, second.weight, second.bias, padding=1, input_norm=between, statistics=True)
+    tw.group_norm(y, None, norms[1].weight, norms[1].bias, statistics=statistics, residual=x, activation="relu", out=y)
+
+    block = torch.nn.Sequential(first, norms[0], torch.nn.SiLU(), second, norms[1]).double()
+    assert y.is_contiguous(memory_format=memory_format)
+    assert_tensor(y, (block(x.double()) + x).relu().detach())
+
+
 def test_swin(rng):
     arguments, geometry = swin_arguments(rng), {"heads": 2, "size": (6, 4), "window": (2, 2)}
     results = tw.swin_ln_qkv_quant(*map(torch.tensor, arguments.values()), **geometry)

@@ -25,7 +25,7 @@ class Case:
     run: Callable[..., Any]
     #: The relative error of a result against the reference.
     error: Callable[[Array], float]
-    #: Multiplies and adds of the direct method; 0 for a layout conversion, which gives the bytes it reads instead.
+    #: Multiplies and adds of the direct method; 0 for an operator bound by memory, which gives its input's bytes.
     operations: int = 0
     bytes_read: int = 0
     constant: bool = False
@@ -111,6 +111,31 @@ def convolutions(
         )
 
 
+def upsampling(side: int, channels: int) -> Case:
+    x, weight = draw((1, channels, side, side, side), "float32"), draw((channels, channels // 2, 2, 2, 2), "float32")
+    return Case(
+        "conv_transpose3d",
+        f"U-Net {channels}>{channels // 2} on {side}x{side}x{side}, stride 2, NCDHW",
+        "float32",
+        partial(tw.conv_transpose3d, x, tw.constant(weight), stride=2),
+        against(lambda: reference.conv_transpose3d(x, weight, stride=(2, 2, 2))),
+        2 * weight.size * side**3,
+        constant=True,
+    )
+
+
+def instance_norm(side: int, channels: int) -> Case:
+    x, (weight, bias) = draw((1, channels, side, side, side), "float32"), draw((2, channels), "float32")
+    return Case(
+        "group_norm",
+        f"U-Net {channels} on {side}x{side}x{side}, InstanceNorm and LeakyReLU",
+        "float32",
+        partial(tw.group_norm, x, None, weight, bias, activation="leaky_relu"),
+        against(lambda: reference.activate(reference.group_norm(x, None, weight, bias), "leaky_relu")),
+        bytes_read=x.nbytes,
+    )
+
+
 def swin_stage(side: int, channels: int, batch: int) -> Case:
     x = draw((batch, side * side, channels), "float16")
     gamma, beta, offset = draw((3, channels), "float16", 0.1)
@@ -161,6 +186,8 @@ def all_cases() -> Iterator[Case]:
     yield from convolutions("R3D", video, 64, ("NDHWC", "direct"), ("NCDHW", "direct"), ("NCDHW", "auto"))
     yield from convolutions("U-Net", draw((1, 128, 16, 16, 16), "bfloat16"), 128, ("NDHWC", "auto"))
     yield from convolutions("MRI scan", mri[:, :1].astype(np.float32), 32, ("NCDHW", "auto"))
+    yield upsampling(16, 128)
+    yield instance_norm(48, 32)
 
     for side, channels in ((56, 96), (28, 192), (14, 384), (7, 768)):
         yield swin_stage(side, channels, batch=8)
