@@ -13,7 +13,7 @@ struct ProductTask {
   const Panels& panels;
   PanelSource source;
   Index matrix;
-  Range columns;  ///< as Panels::find() needs them
+  Range columns;  ///< whole panels
   Index rows;
   Index strip;  ///< rows gathered at a time
   Sums sums;
@@ -27,13 +27,13 @@ template <class Gather, class Finish>
 void run_product(const ProductTask& task, const Gather& gather, const Finish& scatter) {
   const Panels& panels = task.panels;
   for (Index block = 0; block < panels.blocks(); ++block) {
-    const std::byte* first_panel = panels.find(task.source, task.matrix, block, task.columns);
-    const Index column_size = panels.column_size(panels.steps(block));
+    const Index steps = panels.steps(block);
     for (Index row = 0; row < task.rows; row += task.strip) {
       const Range rows{row, std::min(row + task.strip, task.rows)};
       const Sums sums = task.sums.at(task.sums_hold_all_rows ? row : 0, 0);
       MultiplyArgs args{.left = gather(rows, block),
                         .panel = nullptr,
+                        .panel_pitch = 0,
                         .sums = nullptr,
                         .sums_pitch = sums.pitch,
                         .rows = rows.size(),
@@ -42,7 +42,10 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
                         .distant_sums = task.sums_hold_all_rows && task.rows > task.strip,
                         .lookahead = task.lookahead};
       for (Index column = 0; column < task.columns.size(); column += panels.width()) {
-        args.panel = first_panel + column * column_size;
+        const Panels::Panel panel =
+            panels.find(task.source, task.matrix, block, steps, task.columns, task.columns.begin + column, row == 0);
+        args.panel = panel.data;
+        args.panel_pitch = panel.pitch;
         args.sums = sums.at(0, column).data;
         args.columns = std::min(panels.width(), task.columns.size() - column);
         panels.multiplier().multiply(args);

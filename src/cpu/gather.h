@@ -14,6 +14,8 @@ struct Block {
     return {data, row_axis, column_axis, shifted(some_rows, rows.begin), shifted(some_columns, columns.begin)};
   }
 
+  [[nodiscard]] Block transposed() const { return {data, column_axis, row_axis, columns, rows}; }
+
   /// Calls visit(row, column, row run, column run) for each evenly strided piece, with its position in the block.
   template <class Visit>
   void for_each_piece(const Visit& visit) const {

@@ -14,11 +14,6 @@ namespace {
 /// Longer blocks would pass over the sums less often, but push a tile's left rows out of the level 1 cache.
 constexpr Index most_block_steps = 384;
 
-DType lane_type(const Multiplier& multiplier) {
-  if (multiplier.group == 1) return DType::f32;
-  return multiplier.right_type == DType::bf16 ? DType::u32 : DType::i32;
-}
-
 Index steps_for(Index elements, const Multiplier& multiplier) {
   return std::max<Index>(1, (elements + multiplier.group - 1) >> __builtin_ctz(multiplier.group));
 }
@@ -35,7 +30,7 @@ Panels::Panels(const Kernels& kernels, const Multiplier& multiplier, DType sourc
       blocks_(cuts.blocks),
       block_steps_(cuts.block_steps),
       width_(even_piece(cuts.columns, multiplier.max_columns, kernels.lanes)),
-      widen_(kernels, source, lane_type(multiplier)),
+      widen_(kernels, source, multiplier.group == 1 ? DType::f32 : source),
       copy_words_(kernels.copy(DType::i32, DType::i32)) {}
 
 std::string Panels::describe_cuts() const {
@@ -60,16 +55,32 @@ void Panels::pack(std::byte* weight, std::byte* to, const Threads& threads) cons
   });
 }
 
-const std::byte* Panels::find(const PanelSource& source, Index matrix, Index block, Range columns) const {
-  const Index size = column_size(steps(block));
+Panels::Panel Panels::find(const PanelSource& source, Index matrix, Index block, Index steps, Range columns,
+                           Index column, bool first_use) const {
+  const Range own{column, std::min(column + width_, columns.end)};
+  const Index width = padded(own.size());
   if (source.packed != nullptr) {
-    return source.packed + (matrix * blocks_ + block) * block_size(columns_) + columns.begin * size;
+    return {source.packed + (matrix * blocks_ + block) * block_size(columns_) + column * column_size(steps), width};
   }
-  for (Index column = columns.begin; column < columns.end; column += width_) {
-    pack_with_header(source.weight, matrix, block, {column, std::min(column + width_, columns.end)},
-                     source.buffer + (column - columns.begin) * size);
+  if (source.weight_pitch != 0 && width == own.size()) {
+    const Block part = *source_of(source.weight, matrix, block, own);
+    return {part.data + (part.rows.begin * source.weight_pitch + column) * word_size, source.weight_pitch};
   }
-  return source.buffer;
+  std::byte* to = source.buffer + (column - columns.begin) * column_size(steps);
+  if (first_use) pack_with_header(source.weight, matrix, block, own, to);
+  return {to, width};
+}
+
+void Panels::prefetch(const PanelSource& source, Index matrix, Index block, Range columns, Index part, Index parts,
+                      PrefetchList& list) const {
+  const auto share_of = [&](Index total) { return Range{total * part / parts, total * (part + 1) / parts}; };
+  if (source.packed != nullptr) {
+    const Range bytes = share_of(padded(columns.size()) * column_size(steps(block)));
+    list.add(find(source, matrix, block, steps(block), columns, columns.begin, false).data + bytes.begin, bytes.size());
+  } else if (const std::optional<Block> whole = source_of(source.weight, matrix, block, columns)) {
+    const Block rows = whole->row_axis.inner().stride == 1 ? whole->transposed() : *whole;
+    list.add(rows.part(share_of(rows.rows.size()), {0, rows.columns.size()}), element_size());
+  }
 }
 
 void Panels::pack_with_header(std::byte* weight, Index matrix, Index block, Range columns, std::byte* to) const {
@@ -88,8 +99,10 @@ bool Panels::pack_as_words(const Block& from, std::byte* to) const {
       reinterpret_cast<std::uintptr_t>(first) % word_size != 0) {
     return false;
   }
-  copy_words_({first, 1, across.stride / group, to, padded(from.columns.size()), 1, from.rows.size() / group,
-               from.columns.size()});
+  const Index width = padded(from.columns.size());
+  if (width != from.columns.size())
+    std::memset(to, 0, static_cast<std::size_t>(from.rows.size() / group * width * word_size));
+  copy_words_({first, 1, across.stride / group, to, width, 1, from.rows.size() / group, from.columns.size()});
   return true;
 }
 
@@ -97,21 +110,24 @@ std::byte* Panels::pack_steps(const Block& from, std::byte* to) const {
   const Index width = padded(from.columns.size());
   const Index steps = steps_for(from.rows.size(), multiplier_);
   const Index size = steps * width * word_size;
-  if (width != from.columns.size() || from.rows.size() == 0) std::memset(to, 0, static_cast<std::size_t>(size));
-  if (from.rows.size() == 0) return to + size;
-  if (multiplier_.group == 1) {
+  const auto clear = [&] { std::memset(to, 0, static_cast<std::size_t>(size)); };
+  if (from.rows.size() == 0) {
+    clear();
+  } else if (multiplier_.group == 1) {
+    if (width != from.columns.size()) clear();
     widen_.gather(from, to, width);
+  } else if (from.row_axis.is_plain() && from.column_axis.is_plain() && from.column_axis.inner().stride == 1) {
+    const Run down = from.row_axis.run_at(from.rows.begin);
+    multiplier_.interleave({from.data + (down.offset + from.columns.begin) * element_size(), down.stride,
+                            from.rows.size(), from.columns.size(), to, width});
   } else if (!pack_as_words(from, to)) {
-    constexpr Index height = 32;
-    alignas(cache_line) std::array<std::int32_t, height * widest_panel> lanes;
+    constexpr Index height = 64;
+    alignas(cache_line) std::array<std::uint16_t, height * widest_panel> rows;
     for (Index row = 0; row < from.rows.size(); row += height) {
       const Block part = from.part({row, std::min(row + height, from.rows.size())}, {0, from.columns.size()});
-      const Index count = steps_for(part.rows.size(), multiplier_);
-      if (width != from.columns.size() || count * multiplier_.group != part.rows.size()) {
-        std::fill_n(lanes.begin(), count * multiplier_.group * width, 0);
-      }
-      widen_.gather(part, lanes.data(), width);
-      multiplier_.interleave({lanes.data(), to + row / multiplier_.group * width * word_size, count, width});
+      widen_.gather(part, rows.data(), width);
+      multiplier_.interleave({rows.data(), width, part.rows.size(), part.columns.size(),
+                              to + row / multiplier_.group * width * word_size, width});
     }
   }
   return to + size;
@@ -133,9 +149,18 @@ std::string MatrixPanels::key() const {
 Index MatrixPanels::steps(Index block) const { return steps_for(depth_of(block).size(), multiplier()); }
 
 void MatrixPanels::pack_panel(std::byte* weight, Index matrix, Index block, Range columns, std::byte* to) const {
-  pack_steps({weight + matrices_.batch.offset(matrix) * element_size(), matrices_.depth, matrices_.columns,
-              depth_of(block), columns},
-             to);
+  pack_steps(*source_of(weight, matrix, block, columns), to);
+}
+
+std::optional<Block> MatrixPanels::source_of(std::byte* weight, Index matrix, Index block, Range columns) const {
+  return Block{weight + matrices_.batch.offset(matrix) * element_size(), matrices_.depth, matrices_.columns,
+               depth_of(block), columns};
+}
+
+Index MatrixPanels::pitch_in_place() const {
+  const bool readable =
+      matrices_.dtype == DType::f32 && matrices_.depth.extent() > 0 && matrices_.columns.inner().stride == 1;
+  return readable ? matrices_.depth.inner().stride : 0;
 }
 
 }  // namespace tilewright::detail

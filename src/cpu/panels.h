@@ -4,7 +4,10 @@
 // follow from the problem and the instruction set alone, so they fix the order of every sum.
 #pragma once
 
+#include <optional>
+
 #include "cpu/gather.h"
+#include "cpu/prefetch.h"
 #include "cpu/routine.h"
 
 namespace tilewright::detail {
@@ -14,6 +17,7 @@ struct PanelSource {
   const std::byte* packed;  ///< all of them, or null ...
   std::byte* weight;        ///< ... in which case they are made from this as they are needed ...
   std::byte* buffer;        ///< ... here, in block_size() bytes
+  Index weight_pitch = 0;   ///< if not 0, MatrixPanels::pitch_in_place(): panels of whole vectors are read in place
 };
 
 class Panels : public Packing {
@@ -37,8 +41,18 @@ class Panels : public Packing {
   }
   [[nodiscard]] virtual Index steps(Index block) const = 0;
 
-  /// One block's panels for `columns`, which start at a multiple of width() and end at one or at the last column.
-  const std::byte* find(const PanelSource& source, Index matrix, Index block, Range columns) const;
+  struct Panel {
+    const std::byte* data;
+    Index pitch;  ///< words from step to step
+  };
+  /// The panel of one block that starts at `column`. One that is not packed yet is made only if `first_use`, in the
+  /// buffer, which holds the panels of `columns`.
+  Panel find(const PanelSource& source, Index matrix, Index block, Index steps, Range columns, Index column,
+             bool first_use) const;
+
+  /// Lists the share `part` of `parts` of what find() will read.
+  void prefetch(const PanelSource& source, Index matrix, Index block, Range columns, Index part, Index parts,
+                PrefetchList& list) const;
 
  protected:
   struct Cuts {
@@ -52,6 +66,11 @@ class Panels : public Packing {
   [[nodiscard]] Index element_size() const { return widen_.from_size; }
   /// What keys have in common.
   [[nodiscard]] std::string describe_cuts() const;
+  /// One block's part of the weight, if that is a single Block.
+  [[nodiscard]] virtual std::optional<Block> source_of(std::byte* /*weight*/, Index /*matrix*/, Index /*block*/,
+                                                       Range /*columns*/) const {
+    return {};
+  }
   /// Writes the steps of one panel with pack_steps().
   virtual void pack_panel(std::byte* weight, Index matrix, Index block, Range columns, std::byte* to) const = 0;
   /// Packs the rows of `from` into whole steps, at least one, padded with zeros. Returns the end of what it wrote.
@@ -70,7 +89,7 @@ class Panels : public Packing {
   Index blocks_;
   Index block_steps_;
   Index width_;
-  Converter widen_;  // to one element per 32-bit lane
+  Converter widen_;  // or only copy, if several elements make a word
   CopyKernel copy_words_;
 };
 
@@ -92,7 +111,12 @@ class MatrixPanels final : public Panels {
     return piece_of({0, matrices_.depth.extent()}, block_steps() * multiplier().group, block);
   }
 
+  /// The distance between rows if the kernel can read the weight as it lies, and otherwise 0.
+  [[nodiscard]] Index pitch_in_place() const;
+
  private:
+  [[nodiscard]] std::optional<Block> source_of(std::byte* weight, Index matrix, Index block,
+                                               Range columns) const override;
   static Cuts cut(const Multiplier& multiplier, const Matrices& matrices);
   void pack_panel(std::byte* weight, Index matrix, Index block, Range columns, std::byte* to) const override;
 

@@ -34,6 +34,13 @@ void PrefetchList::add(const std::byte* first, Index element_size, std::span<Lev
   add_nested(first, bytes, levels);
 }
 
+void PrefetchList::add(const Block& block, Index element_size) {
+  block.for_each_piece([&](Index, Index, const Run& down, const Run& across) {
+    std::array levels{Level{down.length, down.stride}, Level{across.length, across.stride}};
+    add(block.data + (down.offset + across.offset) * element_size, element_size, levels);
+  });
+}
+
 Lookahead* PrefetchList::spread_over(Index steps) {
   // More at once would fill the core's miss buffers and stall it.
   constexpr Index most_per_turn = 24;

@@ -3,7 +3,7 @@
 #include <array>
 #include <span>
 
-#include "core/layout.h"
+#include "cpu/gather.h"
 #include "cpu/kernels/lookahead.h"
 
 namespace tilewright::detail {
@@ -19,6 +19,11 @@ class PrefetchList {
   /// Adds a strided box of elements. The levels may be in any order, and are overwritten.
   void add(const std::byte* first, Index element_size, std::span<Level> levels);
   void add(const std::byte* first, Index bytes);
+  void add(const Block& block, Index element_size);
+  void clear() {
+    count_ = 0;
+    lines_ = 0;
+  }
 
   /// Spreads the list over about `steps` steps of a full register tile.
   Lookahead* spread_over(Index steps);

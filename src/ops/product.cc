@@ -5,7 +5,7 @@
 #include "core/check.h"
 #include "core/tensor_checks.h"
 #include "cpu/dispatch.h"
-#include "cpu/matmul.h"
+#include "cpu/matmul/methods.h"
 
 namespace tilewright::detail {
 namespace {

@@ -10,6 +10,7 @@
 
 #include "core/integers.h"
 #include "cpu/kernels/lookahead.h"
+#include "cpu/kernels/unpacked.h"
 #include "cpu/kernels/winograd.h"
 #include "tilewright/activation.h"
 #include "tilewright/dtype.h"
@@ -53,7 +54,8 @@ struct LeftRows {
 struct MultiplyArgs {
   LeftRows left;
   const void* panel;
-  void* sums;  ///< float32 or int32
+  Index panel_pitch;  ///< words from step to step
+  void* sums;         ///< float32 or int32
   Index sums_pitch;
   Index rows;
   Index columns;  ///< at most Multiplier::max_columns
@@ -62,11 +64,13 @@ struct MultiplyArgs {
   Lookahead* lookahead;  ///< may be null
 };
 
-/// Builds panel steps from rows that hold one 32-bit lane per element. `width` is a whole number of vectors.
+/// Builds panel steps from row-major bfloat16 or int8, padding with zeros. `width` is a whole number of vectors.
 struct InterleaveArgs {
-  const void* lanes;  ///< steps * group rows of `width` lanes
+  const void* from;
+  Index pitch;
+  Index rows;
+  Index columns;
   void* panel;
-  Index steps;
   Index width;
 };
 
@@ -207,12 +211,14 @@ struct Kernels {
   Multiplier bf16;  ///< the same as f32 where there is no bfloat16 instruction
   Multiplier i8;
 
-  /// Equal types copy bits. Other pairs: 16-bit floats to and from f32; f32 to i8, rounded and saturated; i8 to i16, to
-  /// i32 and to u8 (plus 128); and bf16 to u32, which widens the bits.
+  /// Equal types copy bits. Other pairs: 16-bit floats to and from f32; f32 to i8, rounded and saturated; and i8 to i16
+  /// or to u8 (plus 128).
   CopyKernel (*copy)(DType from, DType to);
   /// For the float types, i8 and i32.
   FinishKernel (*finish)(DType to);
   NormalizeKernel (*normalize)(DType to);
+  SmallKernel small;
+  ThinKernels (*thin)(DType many);
   MomentsKernel moments;
   DepthwiseKernel depthwise;
   PlanarKernel planar;

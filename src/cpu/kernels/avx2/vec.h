@@ -14,9 +14,10 @@ struct Avx2 {
   using Part = Index;
 
   static constexpr int lanes = 8;
+  static constexpr bool has_masks = false;
   static constexpr int max_vectors = 2;
   static constexpr int max_rows(int vectors) { return vectors == 2 ? 6 : 8; }
-  static constexpr int panel_prefetch = 0;
+  static constexpr int prefetched_steps = 0;
 
   TILEWRIGHT_INLINE static Part part(Index count) { return count; }
 

@@ -21,9 +21,10 @@ struct Avx512 {
   using Part = __mmask16;
 
   static constexpr int lanes = 16;
+  static constexpr bool has_masks = true;
   static constexpr int max_vectors = 4;
   static constexpr int max_rows(int vectors) { return vectors == 4 ? 6 : (vectors == 3 ? 8 : 10); }
-  static constexpr int panel_prefetch = 256;
+  static constexpr int prefetched_steps = 4;
 
   TILEWRIGHT_INLINE static Part part(Index count) { return static_cast<Part>((1U << count) - 1); }
 

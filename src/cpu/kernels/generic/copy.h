@@ -147,12 +147,8 @@ CopyKernel copy_kernel(DType from, DType to) {
       return Copy<V, Float32<V>, QuantizedInt8<V>>::run;
     case DType::u8:
       return Copy<V, Bits<V, std::int8_t>, RaisedInt8<V>>::run;
-    case DType::i16:
-      return Copy<V, Int8<V>, Bits<V, std::int16_t>>::run;
-    case DType::i32:
-      return Copy<V, Int8<V>, Int32<V>>::run;
     default:
-      return Copy<V, Bits<V, std::uint16_t>, Int32<V>>::run;
+      return Copy<V, Int8<V>, Bits<V, std::int16_t>>::run;
   }
 }
 

@@ -83,7 +83,8 @@ class Product {
       TILEWRIGHT_UNROLL
       for (int v = 0; v < vectors; ++v) sums[r][v] = has_header ? as<Sums>(load(panel + v * lanes)) : Sums{};
     }
-    if (has_header) panel += width;
+    const Index panel_pitch = args.panel_pitch;
+    if (has_header) panel += panel_pitch;
     if (args.distant_sums) prefetch_sums(args, first_row, rows);
 
     const auto take_step = [&](Index step) TILEWRIGHT_LAMBDA {
@@ -91,8 +92,8 @@ class Product {
       TILEWRIGHT_UNROLL
       for (int v = 0; v < vectors; ++v) {
         right[v] = load(panel + v * lanes);
-        if (V::panel_prefetch > 0 && v * lanes % words_per_line == 0) {
-          __builtin_prefetch(panel + v * lanes + V::panel_prefetch);
+        if (V::prefetched_steps > 0 && v * lanes % words_per_line == 0) {
+          __builtin_prefetch(panel + v * lanes + V::prefetched_steps * panel_pitch);
         }
       }
       TILEWRIGHT_UNROLL
@@ -101,7 +102,7 @@ class Product {
         TILEWRIGHT_UNROLL
         for (int v = 0; v < vectors; ++v) sums[r][v] = Dot::step(sums[r][v], word, right[v]);
       }
-      panel += width;
+      panel += panel_pitch;
     };
     const auto walk = [&](Index at, Index end, const auto& take) TILEWRIGHT_LAMBDA {
       do {
@@ -165,20 +166,25 @@ class Product {
     });
   }
 
-  static void interleave(const InterleaveArgs& args) {
+  static void interleave(const InterleaveArgs& given) {
+    using From = std::conditional_t<Dot::right_type == DType::bf16, Bits<V, std::uint16_t>,
+                                    std::conditional_t<group == 2, Int8<V>, Bits<V, std::uint8_t>>>;
     constexpr int bits = 32 / group;
-    const auto* from = static_cast<const Word*>(args.lanes);
+    const InterleaveArgs args = given;
     auto* to = static_cast<Word*>(args.panel);
-    for (Index step = 0; step < args.steps; ++step) {
-      for (Index column = 0; column < args.width; column += lanes) {
+    for (Index row = 0; row < args.rows; row += group, to += args.width) {
+      const auto* from = static_cast<const typename From::Stored*>(args.from) + row * args.pitch;
+      for_each_vector<V>(args.columns, [&](Index column, auto which) TILEWRIGHT_LAMBDA {
         U word{};
         TILEWRIGHT_UNROLL
         for (int member = 0; member < group; ++member) {
-          const auto lane = as<U>(load(from + (step * group + member) * args.width + column));
-          word |= (lane & (~0U >> (32 - bits))) << (member * bits);
+          if (member > 0 && row + member >= args.rows) break;
+          auto lane = as<U>(From::load(from + member * args.pitch + column, which));
+          if (std::is_signed_v<typename From::Stored>) lane &= ~0U >> (32 - bits);
+          word |= lane << (member * bits);
         }
-        V::template store<4>(to + step * args.width + column, as<I>(word), All{});
-      }
+        V::template store<4>(to + column, as<I>(word), All{});
+      });
     }
   }
 

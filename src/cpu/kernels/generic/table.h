@@ -7,6 +7,8 @@
 #include "cpu/kernels/generic/multiply.h"
 #include "cpu/kernels/generic/normalize.h"
 #include "cpu/kernels/generic/planar.h"
+#include "cpu/kernels/generic/small.h"
+#include "cpu/kernels/generic/thin.h"
 #include "cpu/kernels/generic/winograd.h"
 
 namespace tilewright::detail {
@@ -23,6 +25,8 @@ Kernels kernels_over(Isa isa) {
           .copy = copy_kernel<V>,
           .finish = finish_kernel<V>,
           .normalize = normalize_kernel<V>,
+          .small = SmallProducts<V>::run,
+          .thin = thin_kernels<V>,
           .moments = moments<V>,
           .depthwise = depthwise<V>,
           .planar = PlanarProduct<V>::run,

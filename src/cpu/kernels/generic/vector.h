@@ -2,6 +2,7 @@
 //
 //   lanes, F, I, U              the vector types (float, int32 and uint32), on which the usual operators work
 //   Part, part(n)               the first n lanes, for 0 < n <= lanes
+//   has_masks                   whether a Part is as fast as All
 //   load<bytes>(p, which)       elements of 1, 2 or 4 bytes, each zero-extended to a lane; other lanes are zero
 //   store<bytes>(p, v, which)   the low bytes of each lane
 //   load_f16, store_f16         the same, converting

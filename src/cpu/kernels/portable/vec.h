@@ -13,9 +13,10 @@ struct Portable {
   using Part = Index;
 
   static constexpr int lanes = 4;
+  static constexpr bool has_masks = false;
   static constexpr int max_vectors = 2;
   static constexpr int max_rows(int /*vectors*/) { return 4; }
-  static constexpr int panel_prefetch = 0;
+  static constexpr int prefetched_steps = 0;
 
   template <int bytes>
   using Element =

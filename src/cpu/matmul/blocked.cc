@@ -1,10 +1,11 @@
-#include "cpu/matmul.h"
+
 
 #include <cstring>
 
 #include "core/parallel.h"
 #include "cpu/dispatch.h"
 #include "cpu/engine.h"
+#include "cpu/matmul/methods.h"
 
 namespace tilewright::detail {
 namespace {
@@ -15,7 +16,10 @@ constexpr Index strip = 48;  // a multiple of most register tiles' heights, and 
 constexpr Index most_rows = 22 * strip;
 constexpr Index most_shared_bytes = 4 << 20;
 
-/// Packs the right side into panels, and gathers the left a strip at a time.
+/// Beyond these, a panel that is read in place is read too often, or falls in too few cache sets, to beat packing it.
+constexpr Index most_rows_in_place = 2 * strip;
+constexpr Index widest_in_place = 512;
+
 class BlockedMatmul final : public Routine {
  public:
   BlockedMatmul(const MatmulProblem& problem, const Kernels& kernels)
@@ -23,17 +27,25 @@ class BlockedMatmul final : public Routine {
         panels_(kernels, multiplier_for(kernels, problem.a.dtype, problem.b.dtype),
                 {problem.b.dtype, problem.b.batch, problem.b.rows, problem.b.columns}),
         left_(kernels, problem.a.dtype, panels_.multiplier().left_type),
-        scatter_(kernels, sums_type(), problem.output.dtype),
+        output_(problem_, kernels),
         whole_{problem.a.rows.extent(), problem.b.columns.extent()},
         most_{most_rows, panels_.cached_columns()},
         left_pitch_(spread_pitch(panels_.block_steps())),
         left_in_place_(can_read_left_in_place()),
-        sums_in_output_(problem.output.dtype == sums_type() && problem.output.rows.is_plain() &&
+        sums_in_output_(problem.output.dtype == problem.sums_type() && problem.output.rows.is_plain() &&
                         problem.output.columns.is_plain() && problem.output.columns.inner().stride == 1),
         work_(static_cast<double>(whole_.rows + 4) * static_cast<double>(panels_.blocks() * panels_.block_steps() + 4) *
               static_cast<double>(ceil_div(whole_.columns, kernels.lanes))) {
-    if (problem.bias) bias_ = {kernels, problem.bias->dtype, problem.bias->stride};
-    if (problem.scale) scale_ = {kernels, problem.scale->dtype, problem.scale->stride};
+    const Index pitch = panels_.pitch_in_place();
+    if (whole_.rows <= most_rows_in_place && std::abs(pitch) <= widest_in_place) weight_pitch_ = pitch;
+    const Index strip_steps = std::min(strip, whole_.rows) * panels_.block_steps();
+    const double bytes = static_cast<double>(problem.a.batch.extent()) *
+                         static_cast<double>(whole_.rows + whole_.columns) *
+                         static_cast<double>(problem.a.columns.extent() * left_.from_size);
+    // Listing what comes next takes a few hundred cycles.
+    prefetches_ =
+        bytes > static_cast<double>(level2_cache_size()) && strip_steps * most_.columns / kernels.lanes > 4096;
+    tile_lanes_ = kernels.lanes * kernels.lanes * 3 / 2;
     const bool shares = problem.b.batch.extent() == 1 && panels_.size() <= most_shared_bytes;
     needs_ = {buffers({strip, panels_.width()}).size, buffers(most_).size,
               shares ? round_up(panels_.size(), cache_line) : 0};
@@ -57,23 +69,33 @@ class BlockedMatmul final : public Routine {
     // Small products go several to a task.
     const Index together =
         down * across == 1 ? 1 + static_cast<Index>(least_work_per_thread / 2 / (work_ + 100)) : Index{1};
-    for_each_task(threads, scratch.workers, ceil_div(batch, together) * down * across, [&](Index task, int worker) {
-      const Quotient column = divide(task, across);
+    const Index parts = batch * down * across;
+    const auto part_of = [&](Index index) {
+      const Quotient column = divide(index, across);
       const Quotient row = divide(column.whole, down);
-      const Range products = piece_of({0, batch}, together, row.whole);
-      for (Index product = products.begin; product < products.end; ++product) {
-        compute(operands, packed, product, piece_of({0, whole_.rows}, shape.rows, row.rest),
-                piece_of({0, whole_.columns}, shape.columns, column.rest), scratch.of(worker), map);
+      return Part{row.whole, piece_of({0, whole_.rows}, shape.rows, row.rest),
+                  piece_of({0, whole_.columns}, shape.columns, column.rest)};
+    };
+    for_each_task(threads, scratch.workers, ceil_div(parts, together), [&](Index task, int worker) {
+      const PanelSource source{packed, operands.data[b_operand], scratch.of(worker) + map.panels, weight_pitch_};
+      const Range some = piece_of({0, parts}, together, task);
+      for (Index index = some.begin; index < some.end; ++index) {
+        compute(operands, source, part_of(index), prefetches_ ? part_of(std::min(index + 1, parts - 1)) : Part{},
+                scratch.of(worker), map);
       }
     });
   }
 
  private:
   struct Buffers {
-    Index left, panels, sums, sums_pitch, bias, scale, size;
+    Index left, panels, sums, sums_pitch, vectors, size;
   };
 
-  [[nodiscard]] DType sums_type() const { return problem_.a.dtype == DType::i8 ? DType::i32 : DType::f32; }
+  struct Part {
+    Index product;
+    Range rows;
+    Range columns;
+  };
 
   [[nodiscard]] bool can_read_left_in_place() const {
     const MatmulProblem::Matrices& a = problem_.a;
@@ -94,8 +116,7 @@ class BlockedMatmul final : public Routine {
             .panels = map.add(panels_.block_size(shape.columns)),
             .sums = map.add(sums_rows * pitch * word_size),
             .sums_pitch = pitch,
-            .bias = map.add(shape.columns * word_size),
-            .scale = map.add(shape.columns * word_size),
+            .vectors = map.add(2 * shape.columns * word_size),
             .size = map.size()};
   }
 
@@ -109,11 +130,6 @@ class BlockedMatmul final : public Routine {
       }
     }
     return shape;
-  }
-
-  static const std::byte* vector_of(const std::optional<MatmulProblem::Vectors>& vectors, const std::byte* data,
-                                    Index product) {
-    return vectors ? data + vectors->batch.offset(product) * size_of(vectors->dtype) : nullptr;
   }
 
   LeftRows gather(const Block& rows, Index steps, std::byte* buffer) const {
@@ -133,55 +149,81 @@ class BlockedMatmul final : public Routine {
     return {.data = buffer, .pitch = left_pitch_, .steps = steps};
   }
 
-  void compute(const Operands& operands, const std::byte* packed, Index product, Range rows, Range columns,
+  /// While one strip is multiplied: the next strip, and a share of the next block's right side.
+  void list_coming(const Operands& operands, const PanelSource& source, const Part& part, const Part& next_part,
+                   Range rows, Index block, PrefetchList& coming) const {
+    const bool last_block = block + 1 == panels_.blocks();
+    const Part& then = last_block ? next_part : part;
+    const Index then_block = last_block ? 0 : block + 1;
+    const auto add_strip = [&](const Part& of, Index first, Index which) {
+      const Range some = piece_of({of.rows.begin + first, of.rows.end}, strip, 0);
+      coming.add(problem_.a.block(operands.data[a_operand], of.product, some, panels_.depth_of(which)),
+                 left_.from_size);
+    };
+    coming.clear();
+    if (last_block && !sums_in_output_) {
+      coming.add(output_.block(operands, part.product, shifted(rows, part.rows.begin), part.columns),
+                 size_of(problem_.output.dtype));
+    }
+    rows.end < part.rows.size() ? add_strip(part, rows.end, block) : add_strip(then, 0, then_block);
+    // Fetched much sooner, it would push the present block out of the cache.
+    constexpr Index sharers = 2;
+    const Index strips = ceil_div(part.rows.size(), strip);
+    const Index shares = std::min(strips, sharers);
+    if (const Index share = rows.begin / strip - (strips - shares); share >= 0) {
+      panels_.prefetch(source, problem_.b_matrix.offset(then.product), then_block, then.columns, share, shares, coming);
+    }
+    coming.spread_over(rows.size() * panels_.steps(block) * part.columns.size() / tile_lanes_);
+  }
+
+  void compute(const Operands& operands, const PanelSource& source, const Part& part, const Part& next_part,
                std::byte* scratch, const Buffers& map) const {
-    const MatmulProblem::Matrices& a = problem_.a;
-    const MatmulProblem::Matrices& y = problem_.output;
-    std::byte* left = operands.data[a_operand] + a.batch.offset(product) * left_.from_size;
-    const Block output{operands.data[output_operand] + y.batch.offset(product) * size_of(y.dtype), y.rows, y.columns,
-                       rows, shifted(columns, problem_.output_column.offset(product))};
-    const Epilogue epilogue{
-        bias_.read(vector_of(problem_.bias, operands.data[bias_operand], product), columns, scratch + map.bias),
-        scale_.read_floats(vector_of(problem_.scale, operands.data[scale_operand], product), columns,
-                           scratch + map.scale)};
-    const Sums sums = sums_in_output_ ? Sums{output.data, y.rows.inner().stride}.at(rows.begin, output.columns.begin)
-                                      : Sums{scratch + map.sums, map.sums_pitch};
+    const Block left =
+        problem_.a.block(operands.data[a_operand], part.product, part.rows, {0, problem_.a.columns.extent()});
+    const Block output = output_.block(operands, part.product, part.rows, part.columns);
+    const Epilogue epilogue = output_.epilogue(operands, part.product, part.columns, scratch + map.vectors);
+    const Sums sums = sums_in_output_
+                          ? Sums{output.data, output.row_axis.inner().stride}.at(part.rows.begin, output.columns.begin)
+                          : Sums{scratch + map.sums, map.sums_pitch};
+    PrefetchList coming;
     run_product(
         {.panels = panels_,
-         .source = {packed, operands.data[b_operand], scratch + map.panels},
-         .matrix = problem_.b_matrix.offset(product),
-         .columns = columns,
-         .rows = rows.size(),
+         .source = source,
+         .matrix = problem_.b_matrix.offset(part.product),
+         .columns = part.columns,
+         .rows = part.rows.size(),
          .strip = strip,
          .sums = sums,
-         .sums_hold_all_rows = sums_in_output_ || panels_.blocks() > 1},
-        [&](Range some, Index block) {
-          return gather({left, a.rows, a.columns, shifted(some, rows.begin), panels_.depth_of(block)},
-                        panels_.steps(block), scratch + map.left);
+         .sums_hold_all_rows = sums_in_output_ || panels_.blocks() > 1,
+         .lookahead = prefetches_ ? coming.spread_over(0) : nullptr},
+        [&](Range rows, Index block) {
+          if (prefetches_) list_coming(operands, source, part, next_part, rows, block, coming);
+          return gather(left.part(rows, panels_.depth_of(block)), panels_.steps(block), scratch + map.left);
         },
-        [&](Range some, Sums done) {
-          scatter_(done, epilogue, output.part(some, {0, columns.size()}));
+        [&](Range rows, Sums done) {
+          output_.scatter()(done, epilogue, output.part(rows, {0, part.columns.size()}));
         });
   }
 
   MatmulProblem problem_;
   MatrixPanels panels_;
   Converter left_;
-  Scatter scatter_;
-  ColumnReader bias_;
-  ColumnReader scale_;
+  MatmulOutput output_;
   TaskShape whole_;
   TaskShape most_;
   Index left_pitch_;
   bool left_in_place_;
   bool sums_in_output_;
   double work_;  // vector operations in one product
+  Index weight_pitch_ = 0;
+  bool prefetches_;
+  Index tile_lanes_;  // multiplies in one step of a full register tile
   ScratchNeeds needs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels) {
+std::unique_ptr<Routine> plan_blocked_matmul(const MatmulProblem& problem, const Kernels& kernels) {
   return std::make_unique<BlockedMatmul>(problem, kernels);
 }
 

@@ -1,19 +1,20 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 
-#include "core/layout.h"
-#include "cpu/kernels/kernels.h"
-#include "cpu/routine.h"
+#include "cpu/gather.h"
 
 namespace tilewright::detail {
 
-/// A batch of products. All batch axes have the same extent, and all but `b.batch` are indexed by the product.
+/// A batch of products. Every batch axis but `b.batch` is indexed by the product.
 struct MatmulProblem {
   enum Operand { a_operand, b_operand, bias_operand, scale_operand, output_operand };
 
   struct Matrices {
+    [[nodiscard]] Block block(std::byte* data, Index matrix, Range some_rows, Range some_columns) const {
+      return {data + batch.offset(matrix) * size_of(dtype), rows, columns, some_rows, some_columns};
+    }
+
     DType dtype = DType::f32;
     Axis batch;
     Axis rows;
@@ -25,6 +26,8 @@ struct MatmulProblem {
     Index stride = 0;
   };
 
+  [[nodiscard]] DType sums_type() const { return a.dtype == DType::i8 ? DType::i32 : DType::f32; }
+
   Matrices a;
   Matrices b;     ///< its batch lists each distinct matrix once
   Axis b_matrix;  ///< gives each product's index in b.batch
@@ -33,7 +36,5 @@ struct MatmulProblem {
   Matrices output;
   Axis output_column;  ///< gives each product's first index in output.columns
 };
-
-std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels);
 
 }  // namespace tilewright::detail

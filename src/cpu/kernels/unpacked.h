@@ -1,0 +1,49 @@
+// The contracts of the product kernels that need no panels. Pitches count elements, and no size is 0.
+#pragma once
+
+#include "core/integers.h"
+
+namespace tilewright::detail {
+
+/// to = left @ right for `count` products, all row-major float32.
+struct SmallArgs {
+  template <class T>
+  struct Matrices {
+    T* data;
+    Index matrix;
+    Index row;
+  };
+
+  Matrices<const float> left;
+  Matrices<const float> right;
+  Matrices<float> to;
+  Index count;
+  Index rows;
+  Index depth;
+  Index columns;
+};
+using SmallKernel = void (*)(const SmallArgs&);
+
+/// ThinKernels::across adds up this many steps at a time, which keeps its reads of memory close together.
+inline constexpr Index thin_steps = 16;
+
+/// sums = few @ many, or sums += that, where `many` is read once in its own type. Rows of sums have whole vectors.
+struct ThinArgs {
+  const float* few;
+  Index few_pitch;
+  const void* many;
+  Index many_pitch;
+  float* sums;
+  Index sums_pitch;
+  Index rows;
+  Index depth;
+  Index columns;
+  bool accumulate;
+};
+
+struct ThinKernels {
+  void (*across)(const ThinArgs&);  ///< `many` is row-major
+  void (*along)(const ThinArgs&);   ///< `many` is column-major
+};
+
+}  // namespace tilewright::detail

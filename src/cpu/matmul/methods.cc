@@ -1,0 +1,107 @@
+#include "cpu/matmul/methods.h"
+
+#include "core/check.h"
+#include "core/parallel.h"
+#include "cpu/dispatch.h"
+
+namespace tilewright::detail {
+namespace {
+
+using Matrices = MatmulProblem::Matrices;
+
+bool is_plain(const Matrices& matrices) { return matrices.rows.is_plain() && matrices.columns.is_plain(); }
+
+/// Whether a product of `few` rows gains from streaming the other operand, whose axes are `depth` and `many`.
+bool is_thin(Index few, const Axis& depth, const Axis& many, Index lanes, bool swapped) {
+  if (few > thin_side || !depth.is_plain() || !many.is_plain()) return false;
+  if (many.inner().stride == 1 && many.extent() > 1) return (swapped || few <= thin_side / 2) && many.extent() > few;
+  // Each dot product ends in a sum across the lanes. Panels would instead waste lanes, or cost a transpose.
+  constexpr Index lane_sum_cost = 8;
+  const Index vectors = ceil_div(depth.extent(), lanes);
+  return depth.inner().stride == 1 &&
+         few * (vectors + lane_sum_cost) < (swapped ? depth.extent() : vectors * (few + 5));
+}
+
+}  // namespace
+
+std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels) {
+  const Index rows = problem.a.rows.extent();
+  const Index depth = problem.a.columns.extent();
+  const Index columns = problem.b.columns.extent();
+  if (problem.a.dtype == DType::i8 || rows == 0 || depth == 0 || columns == 0)
+    return plan_blocked_matmul(problem, kernels);
+
+  if (std::max({rows, depth, columns}) <= small_side && is_plain(problem.a) && is_plain(problem.output) &&
+      problem.output.columns.extent() == columns) {
+    // Beyond this, multiplying in pairs wins back the cost of packing.
+    constexpr Index most_widened = 2048;
+    const bool pairs = multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group > 1;
+    if (!pairs || rows * depth * ceil_div(columns, kernels.lanes) <= most_widened)
+      return plan_small_matmul(problem, kernels);
+  }
+  const bool swapped = columns < rows;
+  const bool thin = swapped ? is_thin(columns, problem.a.columns, problem.a.rows, kernels.lanes, true)
+                            : is_thin(rows, problem.b.rows, problem.b.columns, kernels.lanes, false);
+  return thin ? plan_thin_matmul(problem, kernels, swapped) : plan_blocked_matmul(problem, kernels);
+}
+
+MatmulOutput::MatmulOutput(const MatmulProblem& problem, const Kernels& kernels)
+    : problem_(problem), scatter_(kernels, problem.sums_type(), problem.output.dtype) {
+  if (problem.bias) bias_ = {kernels, problem.bias->dtype, problem.bias->stride};
+  if (problem.scale) scale_ = {kernels, problem.scale->dtype, problem.scale->stride};
+}
+
+Epilogue MatmulOutput::epilogue(const Operands& operands, Index product, Range columns, std::byte* buffer) const {
+  const auto vector_of = [product](const MatmulProblem::Vectors& vectors, const std::byte* data) {
+    return data + vectors.batch.offset(product) * size_of(vectors.dtype);
+  };
+  Epilogue epilogue;
+  if (problem_.bias) {
+    epilogue.bias = bias_.read(vector_of(*problem_.bias, operands.data[MatmulProblem::bias_operand]), columns, buffer);
+  }
+  if (problem_.scale) {
+    epilogue.scale = scale_.read_floats(vector_of(*problem_.scale, operands.data[MatmulProblem::scale_operand]),
+                                        columns, buffer + columns.size() * word_size);
+  }
+  return epilogue;
+}
+
+Block MatmulOutput::block(const Operands& operands, Index product, Range rows, Range columns) const {
+  return problem_.output.block(operands.data[MatmulProblem::output_operand], product, rows,
+                               shifted(columns, problem_.output_column.offset(product)));
+}
+
+DenseWeight::DenseWeight(const Matrices& weight, const Kernels& kernels, bool column_major)
+    : given_(weight), copy_(kernels, weight.dtype, weight.dtype), column_major_(column_major) {
+  const Index rows = weight.rows.extent();
+  const Index columns = weight.columns.extent();
+  dense_ = {weight.dtype,
+            {weight.batch.extent(), rows * columns},
+            {rows, column_major ? 1 : columns},
+            {columns, column_major ? rows : 1}};
+}
+
+std::string DenseWeight::key() const {
+  return join(column_major_ ? "column" : "row", "-major ", given_.dtype, " ",
+              Dims{given_.batch.extent(), given_.rows.extent(), given_.columns.extent()});
+}
+
+Index DenseWeight::size() const {
+  return given_.batch.extent() * given_.rows.extent() * given_.columns.extent() * copy_.to_size;
+}
+
+void DenseWeight::pack(std::byte* weight, std::byte* to, const Threads& threads) const {
+  const Axis& outer = column_major_ ? given_.columns : given_.rows;
+  const Axis& inner = column_major_ ? given_.rows : given_.columns;
+  for_each_task(threads, workers_for(static_cast<double>(size()) / 16, threads), given_.batch.extent(),
+                [&](Index matrix, int) {
+                  copy_.gather({weight + given_.batch.offset(matrix) * copy_.from_size,
+                                outer,
+                                inner,
+                                {0, outer.extent()},
+                                {0, inner.extent()}},
+                               to + dense_.batch.offset(matrix) * copy_.to_size, inner.extent());
+                });
+}
+
+}  // namespace tilewright::detail

@@ -1,0 +1,68 @@
+// The ways to compute a batch of products, and the choice among them.
+#pragma once
+
+#include <memory>
+
+#include "cpu/gather.h"
+#include "cpu/matmul/problem.h"
+#include "cpu/routine.h"
+#include "cpu/scatter.h"
+
+namespace tilewright::detail {
+
+std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels);
+
+/// Any problem: packs the right side into panels, and gathers the left a strip at a time.
+std::unique_ptr<Routine> plan_blocked_matmul(const MatmulProblem& problem, const Kernels& kernels);
+
+/// Floats with plain axes and no side longer than this: no packing, and many products to a kernel call.
+inline constexpr Index small_side = 64;
+std::unique_ptr<Routine> plan_small_matmul(const MatmulProblem& problem, const Kernels& kernels);
+
+/// Floats with at most this many rows, or columns if `swapped`. The other operand has plain axes, one of them
+/// contiguous, and is read once.
+inline constexpr Index thin_side = 8;
+std::unique_ptr<Routine> plan_thin_matmul(const MatmulProblem& problem, const Kernels& kernels, bool swapped);
+
+/// Finishes the sums of a block of one product, and writes them.
+class MatmulOutput {
+ public:
+  MatmulOutput(const MatmulProblem& problem, const Kernels& kernels);
+
+  /// `buffer` has room for two floats per column.
+  Epilogue epilogue(const Operands& operands, Index product, Range columns, std::byte* buffer) const;
+  [[nodiscard]] Block block(const Operands& operands, Index product, Range rows, Range columns) const;
+  [[nodiscard]] const Scatter& scatter() const { return scatter_; }
+
+ private:
+  const MatmulProblem& problem_;
+  Scatter scatter_;
+  ColumnReader bias_;
+  ColumnReader scale_;
+};
+
+/// For routines that read the weight in place, its packed form is a dense copy in its own type.
+class DenseWeight final : public Packing {
+ public:
+  DenseWeight(const MatmulProblem::Matrices& weight, const Kernels& kernels, bool column_major);
+
+  [[nodiscard]] std::string key() const override;
+  [[nodiscard]] Index size() const override;
+  void pack(std::byte* weight, std::byte* to, const Threads& threads) const override;
+
+  [[nodiscard]] const MatmulProblem::Matrices& layout(const Operands& operands) const {
+    return operands.packed != nullptr ? dense_ : given_;
+  }
+  static std::byte* data(const Operands& operands) {
+    return operands.packed != nullptr ? const_cast<std::byte*>(operands.packed)
+                                      : operands.data[MatmulProblem::b_operand];
+  }
+
+ private:
+  const MatmulProblem::Matrices& given_;
+  MatmulProblem::Matrices dense_;
+  Converter copy_;
+  bool column_major_;
+};
+
+}  // namespace tilewright::detail

@@ -1,0 +1,141 @@
+#include "core/parallel.h"
+#include "cpu/matmul/methods.h"
+
+namespace tilewright::detail {
+namespace {
+
+using enum MatmulProblem::Operand;
+using Matrices = MatmulProblem::Matrices;
+
+/// The floats of the operands that one kernel call takes, so that they stay in the level 1 cache.
+constexpr Index chunk_floats = 4096;
+
+/// Moves evenly spaced matrices to or from a dense buffer, in one call where they follow each other.
+template <class Copy>
+void for_each_stretch(const Matrices& layout, const Run& matrices, const Copy& copy) {
+  const Index rows = layout.rows.extent();
+  const Index row = rows > 1 ? layout.rows.inner().stride : matrices.stride;
+  if (matrices.stride == rows * row && layout.columns.inner().stride == 1)
+    return copy(matrices.offset, row, 0, matrices.length * rows);
+  for (Index at = 0; at < matrices.length; ++at) copy(matrices.offset + at * matrices.stride, row, at * rows, rows);
+}
+
+bool is_row_major_float(const Matrices& layout) {
+  return layout.dtype == DType::f32 && layout.columns.inner().stride == 1;
+}
+
+class SmallMatmul final : public Routine {
+ public:
+  SmallMatmul(const MatmulProblem& problem, const Kernels& kernels)
+      : problem_(problem),
+        weight_(problem_.b, kernels, false),
+        output_(problem_, kernels),
+        left_(kernels, problem.a.dtype, DType::f32),
+        right_(kernels, problem.b.dtype, DType::f32),
+        narrow_(kernels, DType::f32, problem.output.dtype),
+        kernel_(kernels.small),
+        rows_(problem.a.rows.extent()),
+        depth_(problem.a.columns.extent()),
+        columns_(problem.b.columns.extent()),
+        // Whole vectors are faster to load and store, and dense rows are faster to convert.
+        pitch_(columns_ > kernels.lanes ? round_up(columns_, kernels.lanes) : columns_),
+        chunk_(std::max<Index>(1, chunk_floats / (rows_ * depth_ + (depth_ + rows_) * pitch_))),
+        work_(static_cast<double>((rows_ + 1) * (depth_ + 2) * ceil_div(columns_, kernels.lanes))),
+        per_task_(round_up(1 + static_cast<Index>(least_work_per_thread / work_), chunk_)) {
+    ScratchMap map;
+    left_at_ = map.add(chunk_ * rows_ * depth_ * word_size);
+    right_at_ = map.add(chunk_ * depth_ * pitch_ * word_size);
+    sums_at_ = map.add(chunk_ * rows_ * pitch_ * word_size);
+    vectors_at_ = map.add(2 * columns_ * word_size);
+    needs_ = {map.size(), map.size()};
+  }
+
+  [[nodiscard]] std::string_view name() const override { return "small"; }
+  [[nodiscard]] ScratchNeeds needs() const override { return needs_; }
+  [[nodiscard]] const Packing* packing() const override { return &weight_; }
+
+  void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
+    const Index batch = problem_.a.batch.extent();
+    const Scratch scratch(workspace, needs_, workers_for(work_ * static_cast<double>(batch), threads), false);
+    for_each_task(threads, scratch.workers, batch <= per_task_ ? 1 : ceil_div(batch, per_task_),
+                  [&](Index task, int worker) {
+                    Range products = piece_of({0, batch}, per_task_, task);
+                    while (products.size() > 0) products.begin += compute_some(operands, products, scratch.of(worker));
+                  });
+  }
+
+ private:
+  static SmallArgs::Matrices<const float> as_floats(const Converter& widen, const std::byte* data,
+                                                    const Matrices& layout, Run matrices, Index pitch,
+                                                    std::byte* buffer) {
+    if (is_row_major_float(layout)) {
+      return {reinterpret_cast<const float*>(data) + matrices.offset, matrices.stride, layout.rows.inner().stride};
+    }
+    if (matrices.stride == 0) matrices.length = 1;
+    auto* to = reinterpret_cast<float*>(buffer);
+    for_each_stretch(layout, matrices, [&](Index offset, Index row, Index first, Index rows) {
+      widen.kernel({data + offset * widen.from_size, row, layout.columns.inner().stride, to + first * pitch, pitch, 1,
+                    rows, layout.columns.extent()});
+    });
+    return {to, matrices.stride == 0 ? 0 : layout.rows.extent() * pitch, pitch};
+  }
+
+  /// Computes the first of `products`, as many as are evenly spaced and fit in a chunk. Returns their number.
+  Index compute_some(const Operands& operands, Range products, std::byte* scratch) const {
+    const Matrices& b = weight_.layout(operands);
+    const Matrices& y = problem_.output;
+    const Run matrix = problem_.b_matrix.run_at(products.begin);
+    Run left = problem_.a.batch.run_at(products.begin);
+    Run right = b.batch.run_at(matrix.offset);
+    Run to = y.batch.run_at(products.begin);
+    right = matrix.stride == 0 ? Run{right.offset, matrix.length, 0}
+                               : Run{right.offset, matrix.stride == 1 ? right.length : 1, right.stride};
+    const Index count = std::min({products.size(), chunk_, matrix.length, left.length, right.length, to.length});
+    left.length = right.length = to.length = count;
+
+    const bool plain = !problem_.bias && !problem_.scale;
+    const bool in_output = is_row_major_float(y);
+    const SmallArgs::Matrices<float> sums =
+        in_output ? SmallArgs::Matrices<float>{reinterpret_cast<float*>(operands.data[output_operand]) + to.offset,
+                                               to.stride, y.rows.inner().stride}
+                  : SmallArgs::Matrices<float>{reinterpret_cast<float*>(scratch + sums_at_), rows_ * pitch_, pitch_};
+    kernel_({as_floats(left_, operands.data[a_operand], problem_.a, left, depth_, scratch + left_at_),
+             as_floats(right_, DenseWeight::data(operands), b, right, pitch_, scratch + right_at_), sums, count, rows_,
+             depth_, columns_});
+    if (plain && !in_output) {
+      for_each_stretch(y, to, [&](Index offset, Index row, Index first, Index rows) {
+        narrow_.kernel({sums.data + first * pitch_, pitch_, 1, operands.data[output_operand] + offset * narrow_.to_size,
+                        row, y.columns.inner().stride, rows, columns_});
+      });
+    }
+    for (Index at = 0; !plain && at < count; ++at) {
+      output_.scatter()({reinterpret_cast<std::byte*>(sums.data + at * sums.matrix), sums.row},
+                        output_.epilogue(operands, products.begin + at, {0, columns_}, scratch + vectors_at_),
+                        output_.block(operands, products.begin + at, {0, rows_}, {0, columns_}));
+    }
+    return count;
+  }
+
+  MatmulProblem problem_;
+  DenseWeight weight_;
+  MatmulOutput output_;
+  Converter left_;
+  Converter right_;
+  Converter narrow_;
+  SmallKernel kernel_;
+  Index rows_, depth_, columns_;
+  Index pitch_;  // of the right side and the sums in their buffers
+  Index chunk_;
+  double work_;  // vector operations in one product
+  Index per_task_;
+  Index left_at_, right_at_, sums_at_, vectors_at_;
+  ScratchNeeds needs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Routine> plan_small_matmul(const MatmulProblem& problem, const Kernels& kernels) {
+  return std::make_unique<SmallMatmul>(problem, kernels);
+}
+
+}  // namespace tilewright::detail
