@@ -1,14 +1,17 @@
 #include "cpu/box_copy.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 namespace tilewright::detail {
 namespace {
 
 constexpr Index tile_bytes = 16 << 10;
-constexpr Index task_bytes = 64 << 10;
-constexpr Index transpose_side = 16;
+
+/// Each logical axis gives a box at most two.
+constexpr std::size_t most_loops = 2 * max_rank;
+constexpr Index transpose_side = 32;
 
 /// Sorts the axes from the densest in the destination, and joins those that continue each other on both sides.
 std::vector<CopyAxis> joined(std::vector<CopyAxis> axes) {
@@ -30,6 +33,8 @@ std::vector<CopyAxis> joined(std::vector<CopyAxis> axes) {
 }  // namespace
 
 BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), element_size_(element_size) {
+  bytes_ = element_size;
+  for (const CopyAxis& axis : box.axes) bytes_ *= axis.extent;
   std::vector<CopyAxis> axes = joined(std::move(box.axes));
   columns_ = axes[0];
   const auto contiguous_source = std::ranges::find(axes, 1, &CopyAxis::from);
@@ -40,7 +45,7 @@ BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), el
   axes.erase(axes.begin());
 
   const Index elements = tile_bytes / element_size;
-  const Index most_columns = transposes ? std::max(4 * transpose_side, elements / rows_.extent) : elements;
+  const Index most_columns = transposes ? std::max(2 * transpose_side, elements / rows_.extent) : elements;
   tile_columns_ = std::min(columns_.extent, even_piece(columns_.extent, most_columns, transpose_side));
   tile_rows_ =
       std::min(rows_.extent, even_piece(rows_.extent, elements / tile_columns_, transposes ? transpose_side : 1));
@@ -59,26 +64,38 @@ BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), el
     return loop.axis.from == 0 ? std::abs(loop.axis.to) : std::min(std::abs(loop.axis.from), std::abs(loop.axis.to));
   });
   for (const Loop& loop : loops_) tiles_ *= loop.axis.extent;
-  tiles_per_task_ = ceil_div(task_bytes, tile_rows_ * tile_columns_ * element_size);
 }
 
-void BoxCopy::run(CopyKernel kernel, const std::byte* from, std::byte* to, Index task) const {
-  const Range tiles = piece_of({0, tiles_}, tiles_per_task_, task);
-  for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-    Index from_offset = from_;
-    Index to_offset = to_;
-    Index row = 0;
-    Index column = 0;
-    Quotient digit{tile, 0};
-    for (const Loop& loop : loops_) {
-      digit = divide(digit.whole, loop.axis.extent);
-      from_offset += digit.rest * loop.axis.from;
-      to_offset += digit.rest * loop.axis.to;
-      row += digit.rest * loop.rows;
-      column += digit.rest * loop.columns;
-    }
+void BoxCopy::run(CopyKernel kernel, const std::byte* from, std::byte* to, Index share, Index shares) const {
+  __extension__ using Wide = __int128;
+  const auto start_of = [&](Index index) { return static_cast<Index>(Wide{tiles_} * index / shares); };
+  const Range tiles{start_of(share), start_of(share + 1)};
+  if (tiles.size() == 0) return;
+  Index from_offset = from_;
+  Index to_offset = to_;
+  Index row = 0;
+  Index column = 0;
+  std::array<Index, most_loops> turns{};
+  const auto move = [&](std::size_t level, Index by) {
+    const Loop& loop = loops_[level];
+    turns[level] += by;
+    from_offset += by * loop.axis.from;
+    to_offset += by * loop.axis.to;
+    row += by * loop.rows;
+    column += by * loop.columns;
+  };
+  Quotient digit{tiles.begin, 0};
+  for (std::size_t level = 0; level < loops_.size(); ++level) {
+    digit = divide(digit.whole, loops_[level].axis.extent);
+    move(level, digit.rest);
+  }
+  for (Index tile = tiles.begin;;) {
     kernel({from + from_offset * element_size_, rows_.from, columns_.from, to + to_offset * element_size_, rows_.to,
             columns_.to, std::min(tile_rows_, rows_.extent - row), std::min(tile_columns_, columns_.extent - column)});
+    if (++tile == tiles.end) return;
+    std::size_t level = 0;
+    for (; turns[level] + 1 == loops_[level].axis.extent; ++level) move(level, -turns[level]);
+    move(level, 1);
   }
 }
 

@@ -24,8 +24,9 @@ class BoxCopy {
   /// The box is not empty.
   BoxCopy(Box box, Index element_size);
 
-  [[nodiscard]] Index tasks() const { return ceil_div(tiles_, tiles_per_task_); }
-  void run(CopyKernel kernel, const std::byte* from, std::byte* to, Index task) const;
+  [[nodiscard]] Index bytes() const { return bytes_; }
+  /// Copies share number `share` of `shares`. Shares follow each other along the box's outermost axes.
+  void run(CopyKernel kernel, const std::byte* from, std::byte* to, Index share, Index shares) const;
 
  private:
   /// A loop over tiles, with the number of rows and columns that one turn passes.
@@ -44,7 +45,7 @@ class BoxCopy {
   Index tile_columns_;
   std::vector<Loop> loops_;  // innermost first
   Index tiles_ = 1;
-  Index tiles_per_task_;
+  Index bytes_;
 };
 
 }  // namespace tilewright::detail

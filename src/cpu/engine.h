@@ -19,6 +19,9 @@ struct ProductTask {
   Sums sums;
   bool sums_hold_all_rows;  ///< if not, they hold one strip, which is enough only for a single block
   Lookahead* lookahead = nullptr;
+  std::uint16_t* rounded =
+      nullptr;  ///< if given, complete sums go here as Multiplier::rounded_type, and not to the scatter
+  Index rounded_pitch = 0;
 };
 
 /// gather(rows, block) returns those rows' LeftRows for that block. scatter(rows, sums) takes their complete sums.
@@ -28,6 +31,7 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
   const Panels& panels = task.panels;
   for (Index block = 0; block < panels.blocks(); ++block) {
     const Index steps = panels.steps(block);
+    const bool last = block + 1 == panels.blocks();
     for (Index row = 0; row < task.rows; row += task.strip) {
       const Range rows{row, std::min(row + task.strip, task.rows)};
       const Sums sums = task.sums.at(task.sums_hold_all_rows ? row : 0, 0);
@@ -40,7 +44,8 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
                         .columns = 0,
                         .accumulate = block > 0,
                         .distant_sums = task.sums_hold_all_rows && task.rows > task.strip,
-                        .lookahead = task.lookahead};
+                        .lookahead = task.lookahead,
+                        .rounded_pitch = task.rounded_pitch};
       for (Index column = 0; column < task.columns.size(); column += panels.width()) {
         const Panels::Panel panel =
             panels.find(task.source, task.matrix, block, steps, task.columns, task.columns.begin + column, row == 0);
@@ -48,9 +53,10 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
         args.panel_pitch = panel.pitch;
         args.sums = sums.at(0, column).data;
         args.columns = std::min(panels.width(), task.columns.size() - column);
+        if (last && task.rounded != nullptr) args.rounded = task.rounded + row * task.rounded_pitch + column;
         panels.multiplier().multiply(args);
       }
-      if (block + 1 == panels.blocks()) scatter(rows, sums);
+      if (last && task.rounded == nullptr) scatter(rows, sums);
     }
   }
 }

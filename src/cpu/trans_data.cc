@@ -55,21 +55,23 @@ std::vector<Box> crossed(const std::vector<Box>& boxes, const std::vector<Box>& 
   return result;
 }
 
-/// Boxes that may be copied in any order.
+/// Boxes that may be copied in any order. A task takes the same share of each, so that boxes which meet in a cache line
+/// are there at about the same time.
 class Pass {
  public:
   void add(const std::vector<Box>& boxes, bool zeros, Index element_size) {
     for (const Box& box : boxes) {
-      copies_.push_back({BoxCopy(box, element_size), zeros, tasks_});
-      tasks_ += copies_.back().copy.tasks();
+      copies_.push_back({BoxCopy(box, element_size), zeros});
+      bytes_ += copies_.back().copy.bytes();
     }
   }
 
   void run(CopyKernel kernel, const std::byte* from, std::byte* to, const Threads& threads, int workers) const {
     alignas(word_size) static constexpr std::array<std::byte, word_size> zero{};
-    for_each_task(threads, workers, tasks_, [&](Index task, int) {
-      const Entry& entry = *(std::ranges::upper_bound(copies_, task, {}, &Entry::first_task) - 1);
-      entry.copy.run(kernel, entry.zeros ? zero.data() : from, to, task - entry.first_task);
+    constexpr Index task_bytes = 128 << 10;
+    const Index tasks = round_up(ceil_div(bytes_, task_bytes), workers);
+    for_each_task(threads, workers, tasks, [&](Index task, int) {
+      for (const Entry& entry : copies_) entry.copy.run(kernel, entry.zeros ? zero.data() : from, to, task, tasks);
     });
   }
 
@@ -77,11 +79,10 @@ class Pass {
   struct Entry {
     BoxCopy copy;
     bool zeros;
-    Index first_task;
   };
 
   std::vector<Entry> copies_;
-  Index tasks_ = 0;
+  Index bytes_ = 0;
 };
 
 class BoxedTransData final : public Routine {

@@ -60,8 +60,10 @@ struct MultiplyArgs {
   Index rows;
   Index columns;  ///< at most Multiplier::max_columns
   bool accumulate;
-  bool distant_sums;     ///< the sums are unlikely to be in a near cache
-  Lookahead* lookahead;  ///< may be null
+  bool distant_sums;        ///< the sums are unlikely to be in a near cache
+  Lookahead* lookahead;     ///< may be null
+  void* rounded = nullptr;  ///< if given, the new sums go here as Multiplier::rounded_type, and not to `sums`
+  Index rounded_pitch = 0;
 };
 
 /// Builds panel steps from row-major bfloat16 or int8, padding with zeros. `width` is a whole number of vectors.
@@ -76,9 +78,10 @@ struct InterleaveArgs {
 
 /// The kernels for products of one input type.
 struct Multiplier {
-  DType left_type;   ///< of gathered rows. u8 stands for int8 plus 128
-  DType right_type;  ///< of panels
-  int group;         ///< elements per word
+  DType left_type;     ///< of gathered rows. u8 stands for int8 plus 128
+  DType right_type;    ///< of panels
+  DType rounded_type;  ///< what the kernel can round its sums to; int32 for none
+  int group;           ///< elements per word
   int max_columns;
   void (*multiply)(const MultiplyArgs&);
   void (*interleave)(const InterleaveArgs&);  ///< null when group is 1

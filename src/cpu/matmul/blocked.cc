@@ -20,6 +20,14 @@ constexpr Index most_shared_bytes = 4 << 20;
 constexpr Index most_rows_in_place = 2 * strip;
 constexpr Index widest_in_place = 512;
 
+bool is_row_major(const MatmulProblem::Matrices& matrices) {
+  return matrices.rows.is_plain() && matrices.columns.is_plain() && matrices.columns.inner().stride == 1;
+}
+
+/// A few rows more than a strip are not worth a second one.
+constexpr Index tallest_strip = strip + strip / 4;
+Index strip_for(Index rows) { return rows <= tallest_strip ? tallest_strip : strip; }
+
 class BlockedMatmul final : public Routine {
  public:
   BlockedMatmul(const MatmulProblem& problem, const Kernels& kernels)
@@ -32,8 +40,9 @@ class BlockedMatmul final : public Routine {
         most_{most_rows, panels_.cached_columns()},
         left_pitch_(spread_pitch(panels_.block_steps())),
         left_in_place_(can_read_left_in_place()),
-        sums_in_output_(problem.output.dtype == problem.sums_type() && problem.output.rows.is_plain() &&
-                        problem.output.columns.is_plain() && problem.output.columns.inner().stride == 1),
+        sums_in_output_(problem.output.dtype == problem.sums_type() && is_row_major(problem.output)),
+        rounds_in_kernel_(problem.output.dtype == panels_.multiplier().rounded_type && !sums_in_output_ &&
+                          is_row_major(problem.output) && !problem.bias && !problem.scale),
         work_(static_cast<double>(whole_.rows + 4) * static_cast<double>(panels_.blocks() * panels_.block_steps() + 4) *
               static_cast<double>(ceil_div(whole_.columns, kernels.lanes))) {
     const Index pitch = panels_.pitch_in_place();
@@ -111,8 +120,9 @@ class BlockedMatmul final : public Routine {
   [[nodiscard]] Buffers buffers(TaskShape shape) const {
     ScratchMap map;
     const Index pitch = spread_pitch(shape.columns);
-    const Index sums_rows = sums_in_output_ ? 0 : (panels_.blocks() > 1 ? shape.rows : strip);
-    return {.left = map.add(strip * left_pitch_ * word_size),
+    const Index sums_rows =
+        sums_in_output_ ? 0 : (panels_.blocks() > 1 ? std::max(shape.rows, tallest_strip) : tallest_strip);
+    return {.left = map.add(tallest_strip * left_pitch_ * word_size),
             .panels = map.add(panels_.block_size(shape.columns)),
             .sums = map.add(sums_rows * pitch * word_size),
             .sums_pitch = pitch,
@@ -156,19 +166,19 @@ class BlockedMatmul final : public Routine {
     const Part& then = last_block ? next_part : part;
     const Index then_block = last_block ? 0 : block + 1;
     const auto add_strip = [&](const Part& of, Index first, Index which) {
-      const Range some = piece_of({of.rows.begin + first, of.rows.end}, strip, 0);
+      const Range some = piece_of({of.rows.begin + first, of.rows.end}, strip_for(of.rows.size()), 0);
       coming.add(problem_.a.block(operands.data[a_operand], of.product, some, panels_.depth_of(which)),
                  left_.from_size);
     };
     coming.clear();
-    if (last_block && !sums_in_output_) {
+    if (last_block && !sums_in_output_ && !rounds_in_kernel_) {
       coming.add(output_.block(operands, part.product, shifted(rows, part.rows.begin), part.columns),
                  size_of(problem_.output.dtype));
     }
     rows.end < part.rows.size() ? add_strip(part, rows.end, block) : add_strip(then, 0, then_block);
     // Fetched much sooner, it would push the present block out of the cache.
     constexpr Index sharers = 2;
-    const Index strips = ceil_div(part.rows.size(), strip);
+    const Index strips = ceil_div(part.rows.size(), strip_for(part.rows.size()));
     const Index shares = std::min(strips, sharers);
     if (const Index share = rows.begin / strip - (strips - shares); share >= 0) {
       panels_.prefetch(source, problem_.b_matrix.offset(then.product), then_block, then.columns, share, shares, coming);
@@ -182,9 +192,9 @@ class BlockedMatmul final : public Routine {
         problem_.a.block(operands.data[a_operand], part.product, part.rows, {0, problem_.a.columns.extent()});
     const Block output = output_.block(operands, part.product, part.rows, part.columns);
     const Epilogue epilogue = output_.epilogue(operands, part.product, part.columns, scratch + map.vectors);
-    const Sums sums = sums_in_output_
-                          ? Sums{output.data, output.row_axis.inner().stride}.at(part.rows.begin, output.columns.begin)
-                          : Sums{scratch + map.sums, map.sums_pitch};
+    const Index pitch = output.row_axis.inner().stride;
+    const Sums sums = sums_in_output_ ? Sums{output.data, pitch}.at(part.rows.begin, output.columns.begin)
+                                      : Sums{scratch + map.sums, map.sums_pitch};
     PrefetchList coming;
     run_product(
         {.panels = panels_,
@@ -192,10 +202,14 @@ class BlockedMatmul final : public Routine {
          .matrix = problem_.b_matrix.offset(part.product),
          .columns = part.columns,
          .rows = part.rows.size(),
-         .strip = strip,
+         .strip = strip_for(part.rows.size()),
          .sums = sums,
          .sums_hold_all_rows = sums_in_output_ || panels_.blocks() > 1,
-         .lookahead = prefetches_ ? coming.spread_over(0) : nullptr},
+         .lookahead = prefetches_ ? coming.spread_over(0) : nullptr,
+         .rounded = rounds_in_kernel_
+                        ? reinterpret_cast<std::uint16_t*>(output.data) + part.rows.begin * pitch + output.columns.begin
+                        : nullptr,
+         .rounded_pitch = pitch},
         [&](Range rows, Index block) {
           if (prefetches_) list_coming(operands, source, part, next_part, rows, block, coming);
           return gather(left.part(rows, panels_.depth_of(block)), panels_.steps(block), scratch + map.left);
@@ -214,6 +228,7 @@ class BlockedMatmul final : public Routine {
   Index left_pitch_;
   bool left_in_place_;
   bool sums_in_output_;
+  bool rounds_in_kernel_;
   double work_;  // vector operations in one product
   Index weight_pitch_ = 0;
   bool prefetches_;

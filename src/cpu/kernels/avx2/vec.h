@@ -52,6 +52,8 @@ struct Avx2 {
     staged_store(to, count * bytes, [&](void* staged) { store<bytes>(staged, value, All{}); });
   }
 
+  TILEWRIGHT_INLINE static void copy_part(void* to, const void* from, Index bytes) { copy_few(to, from, bytes); }
+
   TILEWRIGHT_INLINE static void end_streams() { _mm_sfence(); }
   TILEWRIGHT_INLINE static void stream(void* to, I value) {
     _mm256_stream_si256(static_cast<__m256i*>(to), as<__m256i>(value));

@@ -30,14 +30,39 @@ class Copy {
 
   static Index magnitude(Index stride) { return stride < 0 ? -stride : stride; }
 
+  /// Elements that keep their bits can share a lane.
+  static constexpr int per_lane = std::is_same_v<From, To> ? word_size / sizeof(Source) : 1;
+  static constexpr Index vector_bytes = lanes * word_size;
+
+  /// Copies rows of `bytes`. With `from_step` 0, each vector of a row is the same one.
+  TILEWRIGHT_INLINE static void move_rows(const void* source, Index from_pitch, Index from_step, void* target,
+                                          Index to_pitch, Index rows, Index bytes) {
+    const auto each_row = [&](const auto& move) TILEWRIGHT_LAMBDA {
+      const auto* from = static_cast<const std::byte*>(source);
+      auto* to = static_cast<std::byte*>(target);
+#pragma GCC unroll 2
+      for (Index r = 0; r < rows; ++r, from += from_pitch, to += to_pitch) move(from, to);
+    };
+    const auto of_size = [&](auto size) TILEWRIGHT_LAMBDA {
+      each_row([](const std::byte* from, std::byte* to)
+                   TILEWRIGHT_LAMBDA { std::memcpy(to, from, decltype(size)::value); });
+    };
+    if (bytes == 16) return of_size(std::integral_constant<int, 16>());
+    if (bytes == 32 && vector_bytes >= 32) return of_size(std::integral_constant<int, 32>());
+    if (bytes < vector_bytes)
+      return each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA { V::copy_part(to, from, bytes); });
+    const auto move = [&](const std::byte* from, std::byte* to, Index at) TILEWRIGHT_LAMBDA {
+      V::template store<4>(to + at, V::template load<4>(from + at * from_step, All{}), All{});
+    };
+    if (bytes == vector_bytes)
+      return each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA { move(from, to, 0); });
+    each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA {
+      for (Index at = 0; at < bytes - vector_bytes; at += vector_bytes) move(from, to, at);
+      move(from, to, bytes - vector_bytes);
+    });
+  }
+
   TILEWRIGHT_INLINE static void row(const Source* from, Target* to, Index count) {
-    if constexpr (std::is_same_v<From, To>) {
-      // Narrow elements that keep their bits move a full vector at a time.
-      constexpr Index per_vector = lanes * word_size / Index{sizeof(Source)};
-      for (; count >= per_vector; count -= per_vector, from += per_vector, to += per_vector) {
-        V::template store<4>(to, V::template load<4>(from, All{}), All{});
-      }
-    }
     for_each_vector<V>(count, [&](Index at, auto which)
                                   TILEWRIGHT_LAMBDA { To::store(to + at, From::load(from + at, which), which); });
   }
@@ -47,6 +72,10 @@ class Copy {
       args.columns *= args.rows;
       args.rows = 1;
     }
+    if constexpr (std::is_same_v<From, To>) {
+      constexpr Index size = sizeof(Source);
+      return move_rows(args.from, args.from_row * size, 1, args.to, args.to_row * size, args.rows, args.columns * size);
+    }
     for (Index r = 0; r < args.rows; ++r) {
       row(static_cast<const Source*>(args.from) + r * args.from_row, static_cast<Target*>(args.to) + r * args.to_row,
           args.columns);
@@ -54,51 +83,88 @@ class Copy {
   }
 
   static void repeated(CopyArgs args) {
-    Lanes value{};
-    for (Index r = 0; r < args.rows; ++r) {
-      if (r == 0 || args.from_row != 0) {
-        const Lanes first = From::load(static_cast<const Source*>(args.from) + r * args.from_row, V::part(1));
-        value = as<Lanes>(I{} + as<I>(first)[0]);
-      }
-      Target* to = static_cast<Target*>(args.to) + r * args.to_row;
-      for_each_vector<V>(args.columns,
-                         [&](Index at, auto which) TILEWRIGHT_LAMBDA { To::store(to + at, value, which); });
+    constexpr Index size = sizeof(Target);
+    const Index together = args.from_row == 0 ? args.rows : 1;
+    const bool joined = args.to_row == args.columns;
+    for (Index r = 0; r < args.rows; r += together) {
+      Target values[vector_bytes / size];
+      To::store(values, From::load(static_cast<const Source*>(args.from) + r * args.from_row, V::part(1)), V::part(1));
+      for (Target& value : values) value = values[0];
+      move_rows(values, 0, 0, static_cast<Target*>(args.to) + r * args.to_row, args.to_row * size,
+                joined ? 1 : together, (joined ? together : 1) * args.columns * size);
     }
   }
 
-  /// One tile, read as `columns` vectors of `rows` lanes and written the other way round.
+  /// One tile of up to lanes * down rows and lanes * across columns. Narrow elements go through the transpose several
+  /// to a lane: `down` of them as they are read, or `across` as they will be written. Only the other side may be
+  /// partial.
+  template <int down, int across>
   TILEWRIGHT_INLINE static void tile(const Source* from, Index from_column, Target* to, Index to_row, Index rows,
                                      Index columns, auto row_lanes, auto column_lanes) {
+    using U = typename V::U;
+    constexpr int bits = 32 / (down * across);
     I block[lanes];
     TILEWRIGHT_UNROLL
-    for (int c = 0; c < lanes; ++c) block[c] = c < columns ? as<I>(From::load(from + c * from_column, row_lanes)) : I{};
+    for (int c = 0; c < lanes; ++c) {
+      U word{};
+      TILEWRIGHT_UNROLL
+      for (int member = 0; member < across; ++member, from += from_column) {
+        if (across == 1 && c >= columns) break;
+        word |= (down > 1 ? as<U>(V::template load<4>(from, All{})) : as<U>(From::load(from, row_lanes)))
+                << (member * bits);
+      }
+      block[c] = as<I>(word);
+    }
     V::transpose(block);
     TILEWRIGHT_UNROLL
     for (int r = 0; r < lanes; ++r) {
-      if (r < rows) To::store(to + r * to_row, as<Lanes>(block[r]), column_lanes);
-    }
-  }
-
-  [[gnu::noinline]] static void edge_tile(const Source* from, Index from_column, Target* to, Index to_row, Index rows,
-                                          Index columns) {
-    tile(from, from_column, to, to_row, rows, columns, V::part(rows), V::part(columns));
-  }
-
-  static void transposed(CopyArgs args) {
-    for (Index r = 0; r < args.rows; r += lanes) {
-      for (Index c = 0; c < args.columns; c += lanes) {
-        // A last tile moves back to overlap its neighbour where it can, which is cheaper than masking.
-        const Index top = args.rows >= lanes ? smaller(r, args.rows - lanes) : 0;
-        const Index left = args.columns >= lanes ? smaller(c, args.columns - lanes) : 0;
-        const Source* from = static_cast<const Source*>(args.from) + top + left * args.from_column;
-        Target* to = static_cast<Target*>(args.to) + top * args.to_row + left;
-        if (args.rows >= lanes && args.columns >= lanes) {
-          tile(from, args.from_column, to, args.to_row, lanes, lanes, All{}, All{});
+      if (down == 1 && r >= rows) break;
+      TILEWRIGHT_UNROLL
+      for (int member = 0; member < down; ++member, to += to_row) {
+        if (across > 1) {
+          V::template store<4>(to, block[r], All{});
         } else {
-          edge_tile(from, args.from_column, to, args.to_row, smaller(args.rows, lanes), smaller(args.columns, lanes));
+          To::store(to, as<Lanes>(as<U>(block[r]) >> (member * bits)), column_lanes);
         }
       }
     }
+  }
+
+  template <int down, int across>
+  [[gnu::noinline]] static void tiles(const CopyArgs& given) {
+    constexpr Index height = lanes * down;
+    constexpr Index width = lanes * across;
+    const CopyArgs args = given;
+    const Index rows = smaller(args.rows, height);
+    const Index columns = smaller(args.columns, width);
+    for (Index r = 0; r < args.rows; r += height) {
+      for (Index c = 0; c < args.columns; c += width) {
+        // A last tile moves back to overlap its neighbour, which is cheaper than masking.
+        const Index top = smaller(r, args.rows - rows);
+        const Index left = smaller(c, args.columns - columns);
+        const Source* from = static_cast<const Source*>(args.from) + top + left * args.from_column;
+        Target* to = static_cast<Target*>(args.to) + top * args.to_row + left;
+        if (rows == height && columns == width) {
+          tile<down, across>(from, args.from_column, to, args.to_row, height, width, All{}, All{});
+        } else {
+          tile<down, across>(from, args.from_column, to, args.to_row, rows, columns, V::part(smaller(rows, lanes)),
+                             V::part(smaller(columns, lanes)));
+        }
+      }
+    }
+  }
+
+  static void transposed(const CopyArgs& args) {
+    if constexpr (per_lane > 1) {
+      constexpr Index wide = lanes * per_lane;
+      const auto count = [&](Index height, Index width) {
+        return (args.rows + height - 1) / height * ((args.columns + width - 1) / width);
+      };
+      if (args.columns >= wide && (args.rows < wide || count(lanes, wide) <= count(wide, lanes)))
+        return tiles<1, per_lane>(args);
+      if (args.rows >= wide) return tiles<per_lane, 1>(args);
+    }
+    tiles<1, 1>(args);
   }
 
   /// Any strides: elements are collected one by one, converted as a row, and put down one by one.

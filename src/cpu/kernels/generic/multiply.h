@@ -2,6 +2,7 @@
 //
 //   Sums                  the accumulator's vector type
 //   left_type, right_type
+//   rounded_type, Rounded a 16-bit type that sums can be stored as, and its element class; int32 and void for none
 //   step(sums, a, b)      adds the products of the words in `a` and `b`, lane by lane
 #pragma once
 
@@ -15,6 +16,8 @@ struct FloatDot {
   using Sums = typename V::F;
   static constexpr DType left_type = DType::f32;
   static constexpr DType right_type = DType::f32;
+  static constexpr DType rounded_type = DType::f16;
+  using Rounded = Float16<V>;
   TILEWRIGHT_INLINE static Sums step(Sums sums, typename V::I a, typename V::I b) {
     return V::fma(as<Sums>(a), as<Sums>(b), sums);
   }
@@ -26,6 +29,8 @@ struct Int16Dot {
   using Sums = typename V::U;
   static constexpr DType left_type = DType::i16;
   static constexpr DType right_type = DType::i16;
+  static constexpr DType rounded_type = DType::i32;
+  using Rounded = void;
   TILEWRIGHT_INLINE static Sums step(Sums sums, typename V::I a, typename V::I b) { return V::dot_i16(sums, a, b); }
 };
 
@@ -35,6 +40,7 @@ class Product {
   static Multiplier multiplier() {
     return {.left_type = Dot::left_type,
             .right_type = Dot::right_type,
+            .rounded_type = Dot::rounded_type,
             .group = group,
             .max_columns = V::max_vectors * lanes,
             .multiply = multiply,
@@ -61,11 +67,6 @@ class Product {
     std::int32_t word = 0;
     std::memcpy(&word, row + step * word_size, word_size);
     return I{} + word;
-  }
-
-  TILEWRIGHT_INLINE static void put(Word* to, Sums sums, bool accumulate, auto which) {
-    if (accumulate) sums += as<Sums>(V::template load<4>(to, which));
-    V::template store<4>(to, as<I>(sums), which);
   }
 
   /// `listed` is for segments of one step.
@@ -122,21 +123,35 @@ class Product {
       }
     }
 
-    const Index pitch = args.sums_pitch;
-    const bool accumulate = args.accumulate;
     const Index last = args.columns - (width - lanes);
-    Word* to = static_cast<Word*>(args.sums) + first_row * pitch;
-    TILEWRIGHT_UNROLL
-    for (int r = 0; r < rows; ++r) {
+    const auto each_sum = [&]<class T>(T* first, Index pitch, const auto& visit) TILEWRIGHT_LAMBDA {
+      T* at = first + first_row * pitch;
       TILEWRIGHT_UNROLL
-      for (int v = 0; v < vectors; ++v) {
-        if (v + 1 < vectors || last == lanes) {
-          put(to + r * pitch + v * lanes, sums[r][v], accumulate, All{});
-        } else {
-          put(to + r * pitch + v * lanes, sums[r][v], accumulate, V::part(last));
+      for (int r = 0; r < rows; ++r, at += pitch) {
+        TILEWRIGHT_UNROLL
+        for (int v = 0; v < vectors; ++v) {
+          if (v + 1 < vectors || (!V::has_masks && last == lanes)) {
+            visit(at + v * lanes, sums[r][v], All{});
+          } else {
+            visit(at + v * lanes, sums[r][v], V::part(last));
+          }
         }
       }
+    };
+    if (args.accumulate) {
+      each_sum(static_cast<Word*>(args.sums), args.sums_pitch,
+               [](const void* at, Sums& sum, auto which)
+                   TILEWRIGHT_LAMBDA { sum += as<Sums>(V::template load<4>(at, which)); });
     }
+    if constexpr (Dot::rounded_type != DType::i32 && !listed) {
+      if (args.rounded != nullptr) {
+        return each_sum(static_cast<std::uint16_t*>(args.rounded), args.rounded_pitch,
+                        [](std::uint16_t* at, Sums sum, auto which)
+                            TILEWRIGHT_LAMBDA { Dot::Rounded::store(at, sum, which); });
+      }
+    }
+    each_sum(static_cast<Word*>(args.sums), args.sums_pitch,
+             [](void* at, Sums sum, auto which) TILEWRIGHT_LAMBDA { V::template store<4>(at, as<I>(sum), which); });
   }
 
   TILEWRIGHT_INLINE static void prefetch_sums(const MultiplyArgs& args, Index first_row, Index rows) {

@@ -6,6 +6,7 @@
 //   load<bytes>(p, which)       elements of 1, 2 or 4 bytes, each zero-extended to a lane; other lanes are zero
 //   store<bytes>(p, v, which)   the low bytes of each lane
 //   load_f16, store_f16         the same, converting
+//   copy_part(to, from, bytes)  less than a vector
 //   stream(p, v), end_streams   an aligned store that bypasses the caches, and the fence that must follow such stores
 //   splat, fma, min, max, sum   min(a, b) and max(a, b) give b if either is NaN
 //   dot_i16(sums, a, b)         adds the products of each lane's two pairs of int16
