@@ -12,6 +12,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 namespace tilewright {
@@ -19,33 +21,41 @@ namespace {
 
 using detail::Kernels;
 
-#ifdef __x86_64__
-bool has_f16c() {
-  std::array<unsigned, 4> words{};
-  return __get_cpuid(1, &words[0], &words[1], &words[2], &words[3]) != 0 && (words[2] & bit_F16C) != 0;
+/// Adds the last entry again, with one multiplier replaced.
+[[maybe_unused]] void extend(std::vector<Kernels>& entries, Isa isa, detail::Multiplier Kernels::*slot,
+                             const detail::Multiplier& multiplier) {
+  Kernels kernels = entries.back();
+  kernels.isa = isa;
+  kernels.*slot = multiplier;
+  entries.push_back(kernels);
 }
+
+#ifdef __x86_64__
+/// For the features that not every compiler can name. `word` counts from EAX.
+bool has_feature(unsigned leaf, unsigned subleaf, std::size_t word, unsigned bit) {
+  std::array<unsigned, 4> words{};
+  return __get_cpuid_count(leaf, subleaf, &words[0], &words[1], &words[2], &words[3]) != 0 &&
+         (words[word] >> bit & 1) != 0;
+}
+
+bool has_f16c() { return has_feature(1, 0, 2, 29); }
+bool has_avx_vnni() { return has_feature(7, 1, 0, 4); }
 
 void add_x86(std::vector<Kernels>& entries) {
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return;
   entries.push_back(detail::avx2_kernels());
+  if (has_avx_vnni()) extend(entries, Isa::avx2_vnni, &Kernels::i8, detail::avx2_vnni_multiplier());
 
   if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
       !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
     return;
   }
-  Kernels kernels = detail::avx512_kernels();
-  entries.push_back(kernels);
-
+  entries.push_back(detail::avx512_kernels());
   if (!__builtin_cpu_supports("avx512vnni")) return;
-  kernels.isa = Isa::avx512_vnni;
-  kernels.i8 = detail::avx512_vnni_multiplier();
-  entries.push_back(kernels);
-
+  extend(entries, Isa::avx512_vnni, &Kernels::i8, detail::avx512_vnni_multiplier());
   if (!__builtin_cpu_supports("avx512bf16")) return;
-  kernels.isa = Isa::avx512_bf16;
-  kernels.bf16 = detail::avx512_bf16_multiplier();
-  entries.push_back(kernels);
+  extend(entries, Isa::avx512_bf16, &Kernels::bf16, detail::avx512_bf16_multiplier());
 }
 #endif
 
@@ -55,6 +65,10 @@ const std::vector<Kernels>& table() {
     auto* found = new std::vector<Kernels>{detail::portable_kernels()};
 #ifdef __x86_64__
     add_x86(*found);
+#elif defined(__aarch64__)
+    found->push_back(detail::neon_kernels());
+    if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+      extend(*found, Isa::neon_dot, &Kernels::i8, detail::neon_dot_multiplier());
 #endif
     return found;
   }();
@@ -73,8 +87,8 @@ const Kernels& kernels_named(std::string_view name, std::string_view asker) {
 }  // namespace
 
 std::string_view name_of(Isa isa) {
-  static constexpr std::array<std::string_view, 7> names{"automatic",   "portable",    "avx2", "avx512",
-                                                         "avx512_vnni", "avx512_bf16", "neon"};
+  static constexpr std::array<std::string_view, 9> names{"automatic",   "portable",    "avx2", "avx2_vnni", "avx512",
+                                                         "avx512_vnni", "avx512_bf16", "neon", "neon_dot"};
   const auto index = static_cast<std::size_t>(isa);
   return index < names.size() ? names[index] : "unknown";
 }
@@ -89,7 +103,8 @@ Isa default_isa() {
   static const Isa chosen = [] {
     const char* forced = std::getenv("TILEWRIGHT_ISA");
     if (forced != nullptr && *forced != '\0') return kernels_named(forced, "TILEWRIGHT_ISA").isa;
-    return table().back().isa;
+    // The AVX-VNNI kernel has not been run on a CPU that has the instruction.
+    return table().back().isa == Isa::avx2_vnni ? Isa::avx2 : table().back().isa;
   }();
   return chosen;
 }

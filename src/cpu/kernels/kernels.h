@@ -175,7 +175,7 @@ struct PlanarArgs {
 };
 using PlanarKernel = void (*)(const PlanarArgs&);
 
-/// For each column: one of its values, and the sums of the differences from that and of their squares.
+/// For each column: a value near its mean, and the sums of the differences from that and of their squares.
 struct MomentsArgs {
   const float* from;
   Index pitch;
@@ -232,6 +232,9 @@ struct Kernels {
 Kernels portable_kernels();
 Kernels avx2_kernels();
 Kernels avx512_kernels();
+Kernels neon_kernels();
+Multiplier neon_dot_multiplier();
+Multiplier avx2_vnni_multiplier();
 Multiplier avx512_vnni_multiplier();
 Multiplier avx512_bf16_multiplier();
 

@@ -87,7 +87,7 @@ class Copy {
     const Index together = args.from_row == 0 ? args.rows : 1;
     const bool joined = args.to_row == args.columns;
     for (Index r = 0; r < args.rows; r += together) {
-      Target values[vector_bytes / size];
+      Target values[cache_line / size];
       To::store(values, From::load(static_cast<const Source*>(args.from) + r * args.from_row, V::part(1)), V::part(1));
       for (Target& value : values) value = values[0];
       move_rows(values, 0, 0, static_cast<Target*>(args.to) + r * args.to_row, args.to_row * size,

@@ -23,14 +23,20 @@ struct FloatDot {
   }
 };
 
-/// int8 widened to int16. The byte multiply that x86 has without VNNI saturates, so it cannot be used.
-template <class V>
-struct Int16Dot {
+/// All of an integer Dot but its step.
+template <class V, DType left, DType right>
+struct IntegerDot {
   using Sums = typename V::U;
-  static constexpr DType left_type = DType::i16;
-  static constexpr DType right_type = DType::i16;
+  static constexpr DType left_type = left;
+  static constexpr DType right_type = right;
   static constexpr DType rounded_type = DType::i32;
   using Rounded = void;
+};
+
+/// int8 widened to int16. The byte multiply that x86 has without VNNI saturates, so it cannot be used.
+template <class V>
+struct Int16Dot : IntegerDot<V, DType::i16, DType::i16> {
+  using Sums = typename V::U;
   TILEWRIGHT_INLINE static Sums step(Sums sums, typename V::I a, typename V::I b) { return V::dot_i16(sums, a, b); }
 };
 

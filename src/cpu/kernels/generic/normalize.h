@@ -50,6 +50,7 @@ void normalize(const NormalizeArgs& given) {
 
 template <class V>
 NormalizeKernel normalize_kernel(DType to) {
+  if (to == DType::i8) return normalize<V, QuantizedInt8<V>>;
   if (to == DType::u8) return normalize<V, Quantized<V, RaisedInt8<V>>>;
   return normalize<V, Quantized<V, Bits<V, std::int16_t>>>;
 }
