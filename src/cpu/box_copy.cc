@@ -7,7 +7,7 @@
 namespace tilewright::detail {
 namespace {
 
-constexpr Index tile_bytes = 16 << 10;
+constexpr Index tile_bytes = 64 << 10;
 
 /// Each logical axis gives a box at most two.
 constexpr std::size_t most_loops = 2 * max_rank;
@@ -39,7 +39,9 @@ BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), el
   columns_ = axes[0];
   const auto contiguous_source = std::ranges::find(axes, 1, &CopyAxis::from);
   const bool transposes = contiguous_source != axes.begin() && contiguous_source != axes.end();
-  const auto rows = transposes ? contiguous_source : axes.begin() + 1;
+  auto rows = transposes ? contiguous_source : axes.begin() + 1;
+  // A kernel call costs as much as several short rows.
+  if (!transposes && rows->extent < 16 && axes.size() > 2 && axes[2].extent > rows->extent) ++rows;
   rows_ = *rows;
   axes.erase(rows);
   axes.erase(axes.begin());

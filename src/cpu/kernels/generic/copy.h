@@ -137,8 +137,13 @@ class Copy {
     const CopyArgs args = given;
     const Index rows = smaller(args.rows, height);
     const Index columns = smaller(args.columns, width);
-    for (Index r = 0; r < args.rows; r += height) {
-      for (Index c = 0; c < args.columns; c += width) {
+
+    // The inner loop runs along the side whose lines lie further apart, so that they are followed to their ends.
+    const bool downward = magnitude(args.from_column) > magnitude(args.to_row);
+    for (Index outer = 0; outer < (downward ? args.columns : args.rows); outer += downward ? width : height) {
+      for (Index inner = 0; inner < (downward ? args.rows : args.columns); inner += downward ? height : width) {
+        const Index r = downward ? inner : outer;
+        const Index c = downward ? outer : inner;
         // A last tile moves back to overlap its neighbour, which is cheaper than masking.
         const Index top = smaller(r, args.rows - rows);
         const Index left = smaller(c, args.columns - columns);

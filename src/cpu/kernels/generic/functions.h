@@ -44,8 +44,8 @@ template <class V>
 TILEWRIGHT_INLINE typename V::F gelu(typename V::F x) {
   const auto left = V::max(V::splat(-16), negative_magnitude<V>(x));
   const auto tail =
-      power_of_two<V>(polynomial<V>(left, -1.0F, 1.15110918F, -0.459162568F, 0.0526636172F, 0.00733956028F,
-                                    0.000368347784F, -8.47401843e-05F, -1.74129321e-05F, -9.96817819e-07F));
+      power_of_two<V>(polynomial<V>(left, -1.0F, 1.15111463F, -0.459111552F, 0.0528114161F, 0.007524422F,
+                                    0.000480304736F, -5.12064149e-05F, -1.27489923e-05F, -7.60758319e-07F));
   return x * (x < 0 ? tail : 1 - tail);
 }
 
