@@ -1,5 +1,6 @@
 #include "support/problems/volume.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -30,9 +31,12 @@ DType TensorDraws::type() { return !fixed_ && random_.one_in(5) ? random_.float_
 Operand TensorDraws::add(const std::string& name, DType dtype, const reference::Storage& storage,
                          const Array& logical) {
   problem_.note(std::string(name_of(storage.format)));
-  Operand operand = problem_.add_input(name, dtype, reference::pack(storage, logical, NAN));
-  operand.values = reference::unpack(storage, *operand.values, logical.shape);
-  return operand;
+  TestTensor& tensor = problem_.add_blank_input(name, dtype, reference::stored_shape(storage, logical.shape));
+  // Along a zero stride, padding shares its address with real elements.
+  const bool broadcast = std::ranges::count(tensor.desc().strides, 0) > 0;
+  tensor.write(reference::pack(storage, logical, broadcast ? 1.0 : NAN));
+  tensor.make_read_only();
+  return {tensor.desc(), reference::unpack(storage, tensor.read(), logical.shape)};
 }
 
 Operand TensorDraws::add(const std::string& name, Format format, const Shape& shape, Data data, int64_t groups) {

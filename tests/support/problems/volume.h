@@ -35,7 +35,7 @@ class TensorDraws {
   [[nodiscard]] Problem& problem() const { return problem_; }
   DType type();
 
-  /// Adds a stored input whose padding is NaN, and returns it with its logical values.
+  /// Adds a stored input whose padding is NaN if it can be, and returns it with its logical values.
   Operand add(const std::string& name, DType dtype, const reference::Storage& storage, const Array& logical);
   /// The same with the type, C0 and values drawn.
   Operand add(const std::string& name, Format format, const Shape& shape, Data data, std::int64_t groups = 1);
