@@ -70,6 +70,9 @@ class Plan {
   [[nodiscard]] Isa isa() const;
   /// The name of the method chosen, such as "direct".
   [[nodiscard]] std::string_view algorithm() const;
+  /// The largest piece of work that a thread takes at once, in words for people, such as "1056 rows x 384 columns".
+  /// A small workspace or many threads cut it further. Empty if the method has no fixed tiles.
+  [[nodiscard]] std::string tiles() const;
 
  protected:
   explicit Plan(std::shared_ptr<const detail::PlanImpl> impl) : impl_(std::move(impl)) {}

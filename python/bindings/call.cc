@@ -139,6 +139,10 @@ Output Call::output(nb::handle out, const TensorDesc& fresh, nb::handle out_dtyp
   nb::object object = nb::borrow(out);
   if (out.is_none()) {
     const TensorDesc desc(dtype, fresh.shape, fresh.strides);
+    if (dry_run_ != nullptr) {
+      dry_run_->results.push_back(desc);
+      return {hold({{nullptr, desc}}), object, kind_, false};
+    }
     object = kind_ == ArrayKind::torch ? new_torch(desc) : new_numpy(desc);
   }
   Array array = import_array(argument(name, object), Access::write);

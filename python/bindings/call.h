@@ -19,6 +19,7 @@
 
 #include "array.h"
 #include "constant.h"
+#include "dry_run.h"
 #include "lru_cache.h"
 #include "module.h"
 #include "tilewright/format.h"
@@ -76,6 +77,7 @@ class Call {
   template <typename Operator, typename Config>
   Operator plan(const Config& config) {
     const auto cached = plans().get(key_, [&] { return std::make_shared<const Operator>(config); });
+    if (dry_run_ != nullptr) dry_run_->stop(cached);
     return static_cast<const Operator&>(*cached);
   }
 
@@ -99,6 +101,7 @@ class Call {
   void remember(const TensorDesc& desc);
 
   const char* function_;
+  DryRun* dry_run_ = DryRun::active();
   std::string key_;
   nb::handle first_;
   ArrayKind kind_ = ArrayKind::numpy;

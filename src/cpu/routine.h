@@ -32,6 +32,8 @@ class Routine {
  public:
   virtual ~Routine() = default;
   [[nodiscard]] virtual std::string_view name() const = 0;
+  /// See Plan::tiles().
+  [[nodiscard]] virtual std::string tiles() const { return {}; }
   [[nodiscard]] virtual ScratchNeeds needs() const { return {}; }
   /// Null for a routine with no weight.
   [[nodiscard]] virtual const Packing* packing() const { return nullptr; }

@@ -122,6 +122,7 @@ std::size_t PackedWeight::size_bytes() const { return data_->size; }
 WorkspaceSize Plan::workspace(const Threads& threads) const { return impl().workspace(threads); }
 Isa Plan::isa() const { return impl().isa(); }
 std::string_view Plan::algorithm() const { return impl().routine().name(); }
+std::string Plan::tiles() const { return impl().routine().tiles(); }
 
 PackedWeight WeightedPlan::pack(const ConstTensor& weight, const Threads& threads) const {
   return impl().pack(weight, threads);

@@ -31,6 +31,16 @@ void for_each_argument(const std::function<void(Problem&, Call&, Tensor&)>& body
   });
 }
 
+TEST(Plan, DescribesTilesThatReachNoFurtherThanTheProblem) {
+  const Matmul product({.a = {f32, {100, 40}}, .b = {f32, {40, 70}}, .output = {f32, {100, 70}}});
+  EXPECT_EQ(product.tiles(), "100 rows x 70 columns, summed 40 deep at a time");
+  const Conv3d conv({.input = {f32, {1, 8, 3, 4, 5}},
+                     .weight = {f32, {6, 8, 2, 2, 2}},
+                     .output = {f32, {1, 6, 2, 3, 4}},
+                     .algorithm = ConvAlgorithm::direct});
+  EXPECT_EQ(conv.tiles(), "2x3x4 voxels x 6 channels");
+}
+
 TEST(Plan, RefusesNullAndMisalignedData) {
   for_each_argument([](Problem& problem, Call& call, Tensor& tensor) {
     const Tensor good = tensor;

@@ -14,7 +14,7 @@ import tilewright as tw
 from tilewright import _core
 
 STUB = ast.parse((files("tilewright") / "_core.pyi").read_text())
-STUB_FUNCTIONS = {node.name: node for node in STUB.body if isinstance(node, ast.FunctionDef)}
+STUB_FUNCTIONS = {node.name: node for node in STUB.body if isinstance(node, ast.FunctionDef) and node.name[0] != "_"}
 
 
 def test_torch_is_never_imported(tmp_path):

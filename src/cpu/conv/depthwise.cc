@@ -94,6 +94,7 @@ class DepthwiseConv final : public ConvRoutine {
   }
 
   [[nodiscard]] std::string_view name() const override { return "depthwise"; }
+  [[nodiscard]] std::string tiles() const override { return describe_tile(sides_, channels_); }
   [[nodiscard]] const Packing* packing() const override { return &weights_; }
 
  private:

@@ -106,6 +106,7 @@ class DirectConv final : public ConvRoutine {
   }
 
   [[nodiscard]] std::string_view name() const override { return "direct"; }
+  [[nodiscard]] std::string tiles() const override { return describe_tile(sides_, most_columns()); }
   [[nodiscard]] const Packing* packing() const override { return &panels_; }
 
  private:

@@ -118,6 +118,7 @@ class PlanarConv final : public ConvRoutine {
   }
 
   [[nodiscard]] std::string_view name() const override { return "planar"; }
+  [[nodiscard]] std::string tiles() const override { return describe_tile(sides_, rows_); }
   [[nodiscard]] const Packing* packing() const override { return &weights_; }
 
  private:

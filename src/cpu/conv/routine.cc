@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "core/check.h"
 #include "cpu/engine.h"
 
 namespace tilewright::detail {
@@ -56,6 +57,14 @@ void ConvRoutine::set_needs(Index least, Index most) {
             .most_per_worker = sums_size_ + std::max(most, counting),
             .shared = packed <= most_shared_bytes ? packed : 0,
             .common = norm_ ? round_up((norm_->buffer_size() + 2 * problem_.inputs()) * word_size, cache_line) : 0};
+}
+
+std::string ConvRoutine::describe_tile(PerAxis<Index> sides, Index channels) const {
+  for (std::size_t axis = 0; axis < sliding_axes; ++axis)
+    sides[axis] = std::min(sides[axis], problem_.axes[axis].output);
+  return join(sides[batch_axis] > 1 ? join(sides[batch_axis], " items x ") : "", sides[depth_axis], "x",
+              sides[height_axis], "x", sides[width_axis], " voxels x ", std::min(channels, problem_.outputs()),
+              " channels");
 }
 
 void ConvRoutine::run(const Operands& operands, Workspace workspace, const Threads& threads) const {

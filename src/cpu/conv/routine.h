@@ -51,6 +51,8 @@ class ConvRoutine : public Routine {
  protected:
   /// A constructor calls this last, with the bytes per worker that compute() can use.
   void set_needs(Index least, Index most);
+  /// The text of tiles() for a box of positions times output channels, as far as the output reaches.
+  [[nodiscard]] std::string describe_tile(PerAxis<Index> sides, Index channels) const;
 
   [[nodiscard]] const ConvInput& input() const { return input_; }
   [[nodiscard]] const ConvOutput& output() const { return output_; }

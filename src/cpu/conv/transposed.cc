@@ -79,6 +79,11 @@ class PhasedConv final : public Routine, public Packing {
   }
 
   [[nodiscard]] std::string_view name() const override { return "phases"; }
+  [[nodiscard]] std::string tiles() const override {
+    if (parts_.empty()) return {};
+    const ConvRoutine& last = *parts_.back().routine;
+    return join("pass ", parts_.size(), " of ", parts_.size(), " is ", last.name(), ", in ", last.tiles());
+  }
   [[nodiscard]] ScratchNeeds needs() const override { return needs_; }
   [[nodiscard]] const Packing* packing() const override { return this; }
   [[nodiscard]] std::string key() const override { return key_; }

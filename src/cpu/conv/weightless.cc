@@ -22,16 +22,20 @@ class Weightless final : public ConvRoutine {
   }
 
   [[nodiscard]] std::string_view name() const override { return "elementwise"; }
+  [[nodiscard]] std::string tiles() const override { return describe_tile(sides_, channels_per_task()); }
 
  private:
   [[nodiscard]] double work() const override { return 0.5; }
   [[nodiscard]] Index positions_per_task() const override { return most_positions; }
 
+  [[nodiscard]] bool is_planar() const { return problem().output.channels.inner().stride != 1; }
+  /// Where channels lie far apart, a few at a time keep the number of streams from memory small.
+  [[nodiscard]] Index channels_per_task() const { return is_planar() ? most_channels / 4 : most_channels; }
+
   void compute(const ConvJob& job, const ConvRegion& region) const override {
     const BoxGrid boxes(region.box, sides_);
-    // Where channels lie far apart, a few at a time keep the number of streams from memory small.
-    const bool planar = problem().output.channels.inner().stride != 1;
-    const Index width = planar ? most_channels / 4 : most_channels;
+    const bool planar = is_planar();
+    const Index width = channels_per_task();
     const Index chunks = ceil_div(region.channels.size(), width);
     job.for_each(boxes.count() * chunks, [&](Index task, const ConvWorker& worker) {
       const Quotient at = divide(task, planar ? boxes.count() : chunks);

@@ -40,6 +40,11 @@ class WinogradConv final : public ConvRoutine {
   }
 
   [[nodiscard]] std::string_view name() const override { return name_; }
+  [[nodiscard]] std::string tiles() const override {
+    PerAxis<Index> sides = box_;
+    for (std::size_t axis = 0; axis < sliding_axes; ++axis) sides[axis] *= tile_[axis];
+    return describe_tile(sides, columns_);
+  }
   [[nodiscard]] const Packing* packing() const override { return &weights_; }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "core/check.h"
 #include "core/parallel.h"
 #include "cpu/dispatch.h"
 #include "cpu/engine.h"
@@ -61,6 +62,11 @@ class BlockedMatmul final : public Routine {
   }
 
   [[nodiscard]] std::string_view name() const override { return "blocked"; }
+  [[nodiscard]] std::string tiles() const override {
+    return join(
+        std::min(most_.rows, whole_.rows), " rows x ", std::min(most_.columns, whole_.columns), " columns, summed ",
+        std::min(problem_.a.columns.extent(), panels_.block_steps() * panels_.multiplier().group), " deep at a time");
+  }
   [[nodiscard]] ScratchNeeds needs() const override { return needs_; }
   [[nodiscard]] const Packing* packing() const override { return &panels_; }
 

@@ -1,3 +1,4 @@
+#include "core/check.h"
 #include "core/parallel.h"
 #include "cpu/matmul/methods.h"
 
@@ -51,6 +52,10 @@ class SmallMatmul final : public Routine {
   }
 
   [[nodiscard]] std::string_view name() const override { return "small"; }
+  [[nodiscard]] std::string tiles() const override {
+    return join(rows_, " rows x ", columns_, " columns, whole products ",
+                std::min(per_task_, problem_.a.batch.extent()), " at a time");
+  }
   [[nodiscard]] ScratchNeeds needs() const override { return needs_; }
   [[nodiscard]] const Packing* packing() const override { return &weight_; }
 

@@ -1,4 +1,5 @@
 // A product with a few rows is bound by the reading of its right side. One with a few columns is the same, transposed.
+#include "core/check.h"
 #include "core/parallel.h"
 #include "cpu/engine.h"
 #include "cpu/matmul/methods.h"
@@ -38,6 +39,11 @@ class ThinMatmul final : public Routine {
   }
 
   [[nodiscard]] std::string_view name() const override { return "thin"; }
+  [[nodiscard]] std::string tiles() const override {
+    const Index many = std::min(many_, most_many);
+    return join(swapped_ ? many : few_, " rows x ", swapped_ ? few_ : many, " columns, summed ",
+                std::min(depth_, most_depth), " deep at a time");
+  }
   [[nodiscard]] ScratchNeeds needs() const override { return needs_; }
   [[nodiscard]] const Packing* packing() const override { return &weight_; }
 
