@@ -9,6 +9,7 @@
 namespace tilewright::python {
 
 /// While one lives, a Call on the same thread allocates no result, and ends with stop() once it has its plan.
+/// It takes each input as row-major and without data, so a broadcast scalar can stand for a tensor of any size.
 class DryRun {
  public:
   DryRun();
