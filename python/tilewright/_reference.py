@@ -31,6 +31,11 @@ def quantise(values: Array) -> Array:
     return np.asarray(np.clip(np.rint(values), -128, 127))
 
 
+def scale_values(scale: Array) -> Array:
+    """Floats as they are, and the scale in each 64-bit scale word."""
+    return wide(scale if scale.dtype.kind not in "iu" else (scale & 0xFFFFE000).astype(np.uint32).view(np.float32))
+
+
 def matmul(a: Array, b: Array, bias: Array | float = 0.0, scale: Array | float = 1.0) -> Array:
     return np.asarray((wide(a) @ wide(b) + wide(bias)) * wide(scale))
 
@@ -89,10 +94,21 @@ def statistics(x: Array) -> Array:
 
 
 def group_norm(
-    x: Array, num_groups: int | None = None, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
+    x: Array,
+    num_groups: int | None = None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    moments: Array | None = None,
 ) -> Array:
+    """`moments`, as statistics() gives them, stand for those of `x`."""
     grouped = wide(x).reshape(len(x), num_groups or x.shape[1], -1)
-    normal = (grouped - grouped.mean(-1, keepdims=True)) / np.sqrt(grouped.var(-1, keepdims=True) + eps)
+    if moments is None:
+        mean, variance = grouped.mean(-1), grouped.var(-1)
+    else:
+        means, variances = np.moveaxis(wide(moments).reshape(*grouped.shape[:2], -1, 2), -1, 0)
+        mean, variance = means.mean(-1), variances.mean(-1) + means.var(-1)
+    normal = (grouped - mean[..., None]) / np.sqrt(variance[..., None] + eps)
     scaled = normal.reshape(x.shape) * (1.0 if weight is None else wide(weight).reshape(-1, 1, 1, 1))
     return np.asarray(scaled + (0.0 if bias is None else wide(bias).reshape(-1, 1, 1, 1)))
 
@@ -117,11 +133,21 @@ def activate(x: Array, activation: str | tuple[str, float] | None) -> Array:
 def _split(x: Array, axis: int, block: int) -> Array:
     """Pads an axis with zeros to a multiple of `block`, and splits it into (blocks, block)."""
     widths = [(0, -extent % block if i == axis else 0) for i, extent in enumerate(x.shape)]
-    return np.pad(x, widths).reshape(*x.shape[:axis], -1, block, *x.shape[axis + 1 :])
+    return np.pad(x, widths).reshape(*x.shape[:axis], -(-x.shape[axis] // block), block, *x.shape[axis + 1 :])
 
 
-def store(x: Array, layout: str, c0: int = 16) -> Array:
-    """The logical, channels-first tensor `x` as a format stores it. Weights have one group."""
+def _diagonal_sets(weight: Array, groups: int, c0: int) -> Array:
+    """A grouped weight as ungrouped, block-diagonal ones, each of the fewest groups that fill whole blocks."""
+    outputs, inputs = len(weight) // groups, weight.shape[1]
+    per_set = next(n for n in range(1, groups + 1) if n == groups or n * outputs % 16 == n * inputs % c0 == 0)
+    sets = np.zeros((-(-groups // per_set), per_set, outputs, per_set, inputs, *weight.shape[2:]), weight.dtype)
+    for group, part in enumerate(np.split(weight, groups)):
+        sets[group // per_set, group % per_set, :, group % per_set] = part
+    return sets.reshape(len(sets), per_set * outputs, per_set * inputs, *weight.shape[2:])
+
+
+def store(x: Array, layout: str, c0: int = 16, groups: int = 1) -> Array:
+    """The logical, channels-first tensor `x` as a format stores it."""
     match layout:
         case "ND" | "NCHW" | "NCDHW":
             return x
@@ -132,13 +158,34 @@ def store(x: Array, layout: str, c0: int = 16) -> Array:
         case "NDC1HWC0":
             return _split(x, 1, c0).transpose(0, 3, 1, 4, 5, 2)
         case "FRACTAL_Z":
-            return store(x[:, :, None], "FRACTAL_Z_3D", c0)
+            return store(x[:, :, None], "FRACTAL_Z_3D", c0, groups)
+        case "FRACTAL_Z_3D" if groups > 1:
+            return np.concatenate([store(each, layout, c0) for each in _diagonal_sets(x, groups, c0)])
         case "FRACTAL_Z_3D":
             blocks = _split(_split(x, 1, c0), 0, 16)  # [N1,16,C1,C0,D,H,W]
-            return blocks.transpose(4, 2, 5, 6, 0, 1, 3).reshape(-1, len(blocks), 16, c0)
+            return blocks.transpose(4, 2, 5, 6, 0, 1, 3).reshape(
+                blocks.shape[2] * math.prod(x.shape[2:]), len(blocks), 16, c0
+            )
         case "NZ" | "FRACTAL_NZ":
+            x = np.atleast_2d(x)
             return np.moveaxis(_split(_split(x, x.ndim - 1, c0), x.ndim - 2, 16), -2, -4)
     raise ValueError(f"unknown format {layout}")
+
+
+def load(stored: Array, layout: str, shape: Sequence[int] | None = None, groups: int = 1) -> Array:
+    """The inverse of store(). A blocked format needs the logical `shape`."""
+    if layout in ("ND", "NCHW", "NCDHW"):
+        return stored
+    if layout in ("NHWC", "NDHWC"):
+        return np.moveaxis(stored, -1, 1)
+    if shape is None:
+        raise ValueError(f"{layout} needs the logical shape")
+    # Storing each element's number shows where it went. Padding gets the number 0.
+    count = math.prod(shape)
+    numbers = store(np.arange(1, count + 1).reshape(shape), layout, stored.shape[-1], groups)
+    values = np.empty(count + 1, stored.dtype)
+    values[numbers.ravel()] = stored.ravel()
+    return values[1:].reshape(shape)
 
 
 def swin_levels(x: Array, gamma: Array, beta: Array, quant_scale: Array, quant_offset: Array, eps: float) -> Array:

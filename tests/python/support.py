@@ -71,3 +71,12 @@ class Producer:
 
     def __dlpack_device__(self):
         return self.array.__dlpack_device__()
+
+
+def memory_cap(spare_megabytes):
+    """Statements that limit a process to the address space that it has, and so much more."""
+    return (
+        "import pathlib, resource\n"
+        "used = int(pathlib.Path('/proc/self/statm').read_text().split()[0]) * resource.getpagesize()\n"
+        f"resource.setrlimit(resource.RLIMIT_AS, (used + ({spare_megabytes} << 20), resource.RLIM_INFINITY))\n"
+    )

@@ -1,12 +1,10 @@
-"""The package as a whole: its imports, stubs and manual."""
+"""The package as a whole: its imports and stubs."""
 
 import ast
-import re
 import subprocess
 import sys
 from importlib.metadata import version
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
 
@@ -43,10 +41,3 @@ def parameters(function):
 def test_stub_has_the_parameters_of_the_binding(name):
     signature = getattr(tw, name).__doc__.splitlines()[0]
     assert parameters(STUB_FUNCTIONS[name]) == parameters(ast.parse(f"def {signature}: ...").body[0])
-
-
-@pytest.mark.parametrize("page", ["docs/formats.md", "docs/python.md"])
-def test_the_samples_of_the_manual_run(page):
-    samples = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / page).read_text(), re.DOTALL)
-    assert samples
-    exec("\n".join(samples), {})

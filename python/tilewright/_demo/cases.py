@@ -1,34 +1,18 @@
 """The problems that the demo runs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import cache, partial
 from importlib.resources import files
 from typing import Any, Literal
 
-import nibabel
 import numpy as np
 
 import tilewright as tw
 from tilewright import _reference as reference
+from tilewright._demo.case import Case
 from tilewright._reference import Array
 
 SAMPLED_ROWS = slice(None, None, 13)
-
-
-@dataclass(frozen=True)
-class Case:
-    operator: str
-    title: str
-    dtype: str
-    #: Takes `out=`.
-    run: Callable[..., Any]
-    #: The relative error of a result against the reference.
-    error: Callable[[Array], float]
-    #: Multiplies and adds of the direct method; 0 for an operator bound by memory, which gives its input's bytes.
-    operations: int = 0
-    bytes_read: int = 0
-    constant: bool = False
 
 
 def draw(shape: tuple[int, ...], dtype: str, spread: float = 1.0) -> Array:
@@ -44,6 +28,8 @@ def against(expected: Callable[[], Array]) -> Callable[[Array], float]:
 
 def load_mri() -> Array:
     """nibabel's sample of a functional brain scan: two int16 frames of 24x96x128 voxels, as [1,2,D,H,W]."""
+    import nibabel  # here, because it takes longer than most commands
+
     image = nibabel.nifti1.Nifti1Image.from_filename(str(files("nibabel") / "tests/data/example4d.nii.gz"))
     return np.asarray(image.dataobj).T[None]
 

@@ -1,0 +1,14 @@
+"""How many examples Hypothesis draws: the same few on every run, or as many new ones as FUZZ_EXAMPLES says."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+examples = os.environ.get("FUZZ_EXAMPLES")
+fuzz = settings(
+    max_examples=int(examples or 150),
+    derandomize=examples is None,
+    deadline=None,
+    print_blob=True,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
