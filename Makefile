@@ -10,6 +10,7 @@ export PATH := $(BIN):$(PATH)
 
 SOURCES = $(shell git ls-files '*.c' '*.cc')
 HEADERS = $(shell git ls-files '*.h')
+FOREIGN = $(if $(filter x86_64,$(shell uname -m)),src/cpu/kernels/neon/%,src/cpu/kernels/avx%)
 CONFIGURE = $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
 	-DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
 # The package is installed as editable and without its extension. That comes from $(BUILD), so that C++ and Python
@@ -37,7 +38,8 @@ lint: .venv/lint.stamp configure-all
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@printf '%s\n' $(filter-out bench/workers/%,$(SOURCES)) | xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD) --quiet
+	@printf '%s\n' $(filter-out bench/workers/% $(FOREIGN),$(SOURCES)) \
+		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD) --quiet
 	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY=$(CLANG_TIDY)
 
 format: .venv/lint.stamp
