@@ -19,7 +19,8 @@ run_on() {
   printf "$build/tests/%s_test\n" "${@:3}" | xargs -P "$jobs" -I{} "$1" -cpu "$2" {} --gtest_brief=1
 }
 
-operators=(matmul trans_data conv3d conv3d_routes conv3d_winograd conv3d_fused conv3d_tile conv_transpose3d group_norm swin)
+operators=(matmul trans_data conv3d conv3d_routes conv3d_winograd conv3d_fused conv3d_tile conv_transpose3d group_norm swin
+  swin_block)
 if [[ $1 == arm ]]; then
   cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DTILEWRIGHT_WERROR=ON \

@@ -1,20 +1,14 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <optional>
 
 #include "tilewright/plan.h"
+#include "tilewright/windows.h"
 
 namespace tilewright {
 
-/// One value each for height and width. A single value stands for both.
-struct Size2 : std::array<std::int64_t, 2> {
-  constexpr Size2(std::int64_t both = 0) : Size2(both, both) {}
-  constexpr Size2(std::int64_t height, std::int64_t width) : array{height, width} {}
-};
-
-/// The front of a Swin block in one pass. The map is rolled by -shift and cut into windows; then for each token
+/// The front of a Swin block in one pass. The map is cut into windows; then for each token
 ///
 ///   v = LayerNorm(x) * gamma + beta                        in float32, with the biased variance
 ///   u = saturate(round_half_even(v * quant_scale + quant_offset))
@@ -23,7 +17,7 @@ struct Size2 : std::array<std::int64_t, 2> {
 /// and column (t * heads + head) * head size + e of y goes to q, k or v for t = 0, 1, 2. Q is not scaled. A token that
 /// holds a NaN or an infinity gives NaN. Float scales that are not finite, or are all zero, are refused by `run`.
 struct SwinLnQkvQuantConfig {
-  TensorDesc x{};                    ///< [B,height*width,H] or [B,height,width,H], any float type
+  TensorDesc x{};                    ///< a map of H channels, of any float type
   TensorDesc gamma{};                ///< [H], any float type
   TensorDesc beta{};                 ///< [H], any float type
   TensorDesc weight{};               ///< int8, [3H,H] or [H,3H]
@@ -35,11 +29,12 @@ struct SwinLnQkvQuantConfig {
   TensorDesc k{};
   TensorDesc v{};
   std::int64_t heads = 1;
-  Size2 size{};  ///< of the map; a multiple of the window
-  Size2 window{};
-  Size2 shift{};  ///< from 0 to less than the map's size
+  MapSize size{};
+  MapSize window{};
+  MapSize shift{};  ///< from 0 to less than the padded size
   double eps = 1e-5;
   Isa isa = Isa::automatic;
+  bool roll_first = false;
 };
 
 struct SwinLnQkvQuantArgs {
@@ -60,7 +55,7 @@ class SwinLnQkvQuant : public WeightedPlan {
  public:
   explicit SwinLnQkvQuant(const SwinLnQkvQuantConfig& config);
 
-  /// The shape that q, k and v must have. Only x, heads, size and window are read.
+  /// The shape that q, k and v must have. Only x, heads, size, window and shift are read.
   static Dims output_shape(const SwinLnQkvQuantConfig& config);
 
   void run(const SwinLnQkvQuantArgs& args, Workspace workspace, const Threads& threads = {}) const;

@@ -5,7 +5,9 @@ the first argument's kind.
 """
 
 from tilewright._core import (
+    Calibration,
     Constant,
+    Layer,
     __version__,
     available_isas,
     batch_matmul,
@@ -15,17 +17,24 @@ from tilewright._core import (
     default_isa,
     get_num_threads,
     group_norm,
+    linear,
     matmul,
     measure_peak,
+    mlp,
     set_num_threads,
+    swin_block,
+    swin_ln_qkv,
     swin_ln_qkv_quant,
     trans_data,
     transpose_batch_matmul,
+    window_attention,
 )
 from tilewright._norm import Norm
 
 __all__ = [
+    "Calibration",
     "Constant",
+    "Layer",
     "Norm",
     "__version__",
     "available_isas",
@@ -36,10 +45,15 @@ __all__ = [
     "default_isa",
     "get_num_threads",
     "group_norm",
+    "linear",
     "matmul",
     "measure_peak",
+    "mlp",
     "set_num_threads",
+    "swin_block",
+    "swin_ln_qkv",
     "swin_ln_qkv_quant",
     "trans_data",
     "transpose_batch_matmul",
+    "window_attention",
 ]

@@ -145,9 +145,112 @@ def swin_ln_qkv_quant(
     window: _PerAxis,
     shift: _PerAxis = 0,
     eps: float = 1e-05,
+    roll_first: bool = False,
     out_dtype: _DType = None,
     out: Sequence[_Array] | None = None,
 ) -> tuple[_Result, _Result, _Result]: ...
+def swin_ln_qkv(
+    x: _Input,
+    gamma: _Input,
+    beta: _Input,
+    weight: _Input,
+    bias: _Input | None = None,
+    *,
+    heads: int,
+    size: _PerAxis,
+    window: _PerAxis,
+    shift: _PerAxis = 0,
+    eps: float = 1e-05,
+    roll_first: bool = False,
+    out_dtype: _DType = None,
+    out: Sequence[_Array] | None = None,
+) -> tuple[_Result, _Result, _Result]: ...
+def window_attention(
+    q: _Input,
+    k: _Input,
+    v: _Input,
+    *,
+    size: _PerAxis,
+    window: _PerAxis,
+    shift: _PerAxis = 0,
+    bias: _Input | None = None,
+    scale: float | None = None,
+    roll_first: bool = False,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+
+@final
+class Layer:
+    def __init__(
+        self,
+        weight: _Input,
+        bias: _Input | None = None,
+        *,
+        gamma: _Input | None = None,
+        beta: _Input | None = None,
+        eps: float = 1e-05,
+        quant_scale: _Input | None = None,
+        quant_offset: _Input | None = None,
+        dequant_scale: _Input | None = None,
+    ) -> None: ...
+    @property
+    def shape(self) -> tuple[int, int]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def packed_nbytes(self) -> int: ...
+
+@final
+class Calibration:
+    def __init__(self, channels: int) -> None: ...
+    @property
+    def channels(self) -> int: ...
+    @property
+    def rows(self) -> int: ...
+    def observe(
+        self, x: _Input, *, gamma: _Input | None = None, beta: _Input | None = None, eps: float = 1e-05
+    ) -> None: ...
+    def quantize(self, weight: _Input, bias: _Input | None = None) -> dict[str, Any]: ...
+
+def linear(
+    x: _Input,
+    layer: Layer,
+    *,
+    activation: _Activation | None = None,
+    residual: _Input | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def mlp(
+    x: _Input,
+    first: Layer,
+    second: Layer,
+    *,
+    activation: _Activation | None = "gelu",
+    residual: _Input | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def swin_block(
+    x: _Input,
+    qkv: Layer,
+    projection: Layer,
+    first: Layer,
+    second: Layer,
+    *,
+    heads: int,
+    size: _PerAxis,
+    window: _PerAxis,
+    shift: _PerAxis = 0,
+    bias: _Input | None = None,
+    scale: float | None = None,
+    roll_first: bool = False,
+    activation: _Activation | None = "gelu",
+    observe: Sequence[Calibration] | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
 def set_num_threads(n: int) -> None: ...
 def get_num_threads() -> int: ...
 def available_isas() -> list[str]: ...

@@ -49,6 +49,13 @@ void check_float(std::string_view name, const TensorDesc& desc) {
   require_type(is_float(desc.dtype), name, " must be float32, float16 or bfloat16, got ", desc.dtype);
 }
 
+void check_address(std::string_view name, const ConstTensor& tensor) {
+  require(tensor.data() != nullptr, name, " is missing: its data is null");
+  const int size = size_of(tensor.desc().dtype);
+  require((reinterpret_cast<std::intptr_t>(tensor.data()) & (size - 1)) == 0, name, " must be aligned to ", size,
+          " bytes, got address ", tensor.data());
+}
+
 void check_permutation(std::string_view name, const Dims& order, int rank) {
   bool valid = order.size() == rank;
   for (int axis = 0; valid && axis < rank; ++axis) valid = std::ranges::count(order, axis) == 1;

@@ -15,6 +15,8 @@ inline constexpr Index max_elements = Index{1} << 48;
 void check_desc(std::string_view name, const TensorDesc& desc);
 void check_shape(std::string_view name, const TensorDesc& desc, const Dims& expected);
 void check_float(std::string_view name, const TensorDesc& desc);
+/// Throws if the data is null or not aligned for its type.
+void check_address(std::string_view name, const ConstTensor& tensor);
 void check_permutation(std::string_view name, const Dims& order, int rank);
 
 /// Throws if two elements may share an address.

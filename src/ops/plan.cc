@@ -45,9 +45,7 @@ std::byte* PlanImpl::check_tensor(std::size_t position, const ConstTensor& tenso
   // Routines take null to mean left out, so an empty tensor gets an address. It is never read.
   alignas(cache_line) static std::byte nowhere;
   if (empty) return &nowhere;
-  const int size = size_of(parameter.desc->dtype);
-  require((address_of(tensor.data()) & (size - 1)) == 0, parameter.name, " must be aligned to ", size,
-          " bytes, got address ", tensor.data());
+  check_address(parameter.name, tensor);
   return static_cast<std::byte*>(const_cast<void*>(tensor.data()));
 }
 

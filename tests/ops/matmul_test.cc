@@ -93,7 +93,7 @@ TEST(Matmul, HalfTypesSumInFloat32AndRoundOnce) {
 TEST(Matmul, Float16KeepsSubnormalsAndOverflowsToInfinity) {
   const TestTensor b(f16, Array({1, 4}, {0x1p-24, 0x3p-24, 40000, -40000}));
   expect_product(TestTensor(f16, Array({2, 1}, {0.5, 2})), b, f16,
-                 Array({2, 4}, {0, 0x2p-24, 20000, -20000, 0x2p-24, 0x6p-24, INFINITY, -INFINITY}));
+                 Array({2, 4}, {0, 0x2p-24, 20000, -20000, 0x2p-24, 0x6p-24, HUGE_VAL, -HUGE_VAL}));
 }
 
 TEST(Matmul, ZeroTimesInfinityIsNan) {

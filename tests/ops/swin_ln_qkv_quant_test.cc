@@ -29,11 +29,17 @@ TEST(SwinLnQkvQuant, SmallShapes) {
 
 TEST(SwinLnQkvQuant, ModelShapes) {
   for_each_seed(1, [](Random& random) {
-    for (const SwinShape& shape : {SwinShape{2, 3, 32, {4, 4}, {7, 7}}, SwinShape{1, 6, 64, {1, 1}, {12, 12}},
-                                   SwinShape{1, 35, 31, {1, 2}, {3, 5}}, SwinShape{1, 2, 30, {1, 1}, {32, 32}}}) {
+    for (const SwinShape& shape :
+         {SwinShape{2, 3, 32, {{28, 28}, {7, 7}, {3, 3}}}, SwinShape{1, 6, 64, {{12, 12}, {12, 12}}},
+          SwinShape{1, 35, 31, {{3, 9}, {3, 5}, {1, 2}}}, SwinShape{1, 2, 30, {{32, 32}, {32, 32}}}}) {
       check_problem(swin_problem(random, draw_swin_inputs(random, shape)), random);
+      check_problem(swin_ln_qkv_problem(random, shape), random);
     }
   });
+}
+
+TEST(SwinLnQkv, SmallShapes) {
+  check_problems(150, [](Random& random) { return swin_ln_qkv_problem(random, draw_small_swin(random)); });
 }
 
 TEST(SwinLnQkvQuant, NonFiniteTokenGivesNanAndSparesTheOthers) {
@@ -68,7 +74,7 @@ TEST(SwinLnQkvQuant, EmptyBatch) {
 // The allowance for values near a quantisation boundary must leave most outputs with one right answer.
 TEST(SwinLnQkvQuant, ReferenceLeavesFewOutputsInDoubt) {
   Random random(0);
-  const Array slack = reference::swin_ln_qkv_quant(draw_swin_inputs(random, {1, 3, 32, {2, 2}, {7, 7}})).slack[0];
+  const Array slack = reference::swin_ln_qkv_quant(draw_swin_inputs(random, {1, 3, 32, {{14, 14}, {7, 7}}})).slack[0];
   EXPECT_GT(std::ranges::count(slack.values, 0.0), slack.size() * 8 / 10);
 }
 
@@ -158,10 +164,12 @@ TEST_F(SwinOneToken, RefusesBadParameters) {
     return refuses_plan<SwinLnQkvQuant>(config, {"swin_ln_qkv_quant: ", word});
   };
   for (const std::int64_t heads : {0, -1, 3}) EXPECT_TRUE(refused(with(config(), &Config::heads, heads), "heads"));
-  for (const std::int64_t side : {0, -1, 2}) EXPECT_TRUE(refused(with(config(), &Config::window, {1, side}), "window"));
+  for (const std::int64_t side : {0, -1}) EXPECT_TRUE(refused(with(config(), &Config::window, {1, side}), "window"));
   for (const std::int64_t shift : {-1, 1}) EXPECT_TRUE(refused(with(config(), &Config::shift, {shift, 0}), "shift"));
   for (const double eps : {-1.0F, NAN}) EXPECT_TRUE(refused(with(config(), &Config::eps, eps), "eps"));
   EXPECT_TRUE(refused(with(config(), &Config::size, {1, 2}), "2"));
+  EXPECT_TRUE(
+      refused(with(with(config(), &Config::size, {1, 1}), &Config::window, {1, 1, 1}), "size must have 1 or 3"));
   EXPECT_TRUE(refused(with(config(), &Config::size, 1LL << 32), "4294967296"));
   EXPECT_TRUE(refused(with(config(), &Config::x, {f32, {1, channels}}), "(1, 8)"));
   EXPECT_TRUE(refused(with(config(), &Config::gamma, {f32, {9}}), "gamma"));

@@ -33,6 +33,15 @@ struct Planned {
   std::function<PackedWeight(const Threads&)> pack{};  ///< empty for an operator without a weight
 };
 
+/// `bind` turns a Call into the operator's Args.
+template <class Op, class Bind>
+Planned planned(const Op& op, Bind bind) {
+  return {op, [op, bind](const Call& call) {
+            if (call.workspace) return op.run(bind(call), *call.workspace, call.threads);
+            op.run(bind(call), call.threads);
+          }};
+}
+
 /// An input as the plan and the reference see it. Both are empty for an optional one that is left out.
 struct Operand {
   std::optional<TensorDesc> desc{};
@@ -77,16 +86,15 @@ class Problem {
       Config forced = config;
       forced.isa = isa;
       const Op op(forced);
-      Planned planned{op, [op, bind](const Call& call) {
-                        if (call.workspace) return op.run(bind(call), *call.workspace, call.threads);
-                        op.run(bind(call), call.threads);
-                      }};
+      Planned result = planned(op, bind);
       if constexpr (std::is_base_of_v<WeightedPlan, Op>) {
-        planned.pack = [op, weight](const Threads& threads) { return op.pack(weight, threads); };
+        result.pack = [op, weight](const Threads& threads) { return op.pack(weight, threads); };
       }
-      return planned;
+      return result;
     };
   }
+  /// For an operator whose config has no instruction set of its own.
+  void set_planner(std::function<Planned(Isa)> planner) { planner_ = std::move(planner); }
 
   [[nodiscard]] const std::string& operator_name() const { return operator_name_; }
   [[nodiscard]] std::string text() const { return operator_name_ + text_; }

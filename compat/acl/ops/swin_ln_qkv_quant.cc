@@ -22,6 +22,10 @@ void check_sizes(const SwinLnQkvQuantConfig& config, std::int64_t head_size) {
   limit(head_size == 32 || head_size == 64, "seqLength must be 32 or 64, got ", head_size);
   limit_range("hWinSize", config.window[0], 7, 32);
   limit_range("wWinSize", config.window[1], 7, 32);
+  limit(config.window[0] < 1 || config.size[0] % config.window[0] == 0, "oriHeight must be a multiple of hWinSize ",
+        config.window[0], ", got ", config.size[0]);
+  limit(config.window[1] < 1 || config.size[1] % config.window[1] == 0, "oriWeight must be a multiple of wWinSize ",
+        config.window[1], ", got ", config.size[1]);
   const std::int64_t width = config.x.shape[2];
   require(head_size > 0 && width % head_size == 0 && width / head_size == config.heads,
           "H must be headNum*seqLength = ", config.heads, "*", head_size, ", got ", width);

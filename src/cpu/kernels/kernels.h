@@ -120,6 +120,8 @@ struct FinishArgs {
   Index to_pitch;
   Index rows;
   Index columns;
+  const float* quant_scale = nullptr;  ///< per column; only for Kernels::requantize
+  const float* quant_offset = nullptr;
 };
 using FinishKernel = void (*)(const FinishArgs&);
 
@@ -187,24 +189,38 @@ struct MomentsArgs {
 };
 using MomentsKernel = void (*)(const MomentsArgs&);
 
-inline constexpr Index max_normalize_rows = 16;
-
-/// LayerNorm of up to max_normalize_rows rows, then quantisation to int8 values.
+/// Makes the left side of a product: LayerNorm if there is a gamma, then quantisation if the result is of integers.
 struct NormalizeArgs {
-  const float* from;
-  Index from_pitch;
-  const float* gamma;
-  const float* beta;
-  const float* quant_scale;
-  const float* quant_offset;
-  float eps;
-  void* to;  ///< of the left_type of the int8 Multiplier
-  Index to_pitch;
-  bool* finite;  ///< receives, per row, whether its statistics are finite
-  Index rows;
-  Index columns;
+  const float* from = nullptr;
+  Index from_pitch = 0;
+  const float* gamma = nullptr;
+  const float* beta = nullptr;
+  const float* quant_scale = nullptr;
+  const float* quant_offset = nullptr;
+  float eps = 0;
+  void* to = nullptr;  ///< of a Multiplier's left_type
+  Index to_pitch = 0;
+  bool* finite = nullptr;  ///< if given, receives per row whether its statistics are finite
+  Index rows = 0;
+  Index columns = 0;
 };
 using NormalizeKernel = void (*)(const NormalizeArgs&);
+
+/// Replaces each row by softmax(row * scale + its row of the bias + its row of the masks). Rows of scores and masks are
+/// padded to whole vectors. The bias and the masks may be null.
+struct SoftmaxArgs {
+  float* scores = nullptr;
+  Index pitch = 0;  ///< of the masks too
+  Index rows = 0;
+  Index columns = 0;
+  float scale = 1;
+  const float* bias = nullptr;
+  Index bias_pitch = 0;
+  const std::int32_t* bias_rows = nullptr;
+  const float* masks = nullptr;
+  const std::int32_t* mask_rows = nullptr;
+};
+using SoftmaxKernel = void (*)(const SoftmaxArgs&);
 
 struct Kernels {
   Isa isa;
@@ -219,7 +235,10 @@ struct Kernels {
   CopyKernel (*copy)(DType from, DType to);
   /// For the float types, i8 and i32.
   FinishKernel (*finish)(DType to);
+  /// From int32 sums to an int8 Multiplier's left_type, quantising after the activation. There is no offset or addend.
+  FinishKernel (*requantize)(DType to);
   NormalizeKernel (*normalize)(DType to);
+  SoftmaxKernel softmax;
   SmallKernel small;
   ThinKernels (*thin)(DType many);
   MomentsKernel moments;

@@ -1,9 +1,11 @@
 #include "support/problems/any.h"
 
 #include "support/differential.h"
+#include "support/problems/attention.h"
 #include "support/problems/conv3d.h"
 #include "support/problems/conv_transpose3d.h"
 #include "support/problems/group_norm.h"
+#include "support/problems/layer.h"
 #include "support/problems/matmul.h"
 #include "support/problems/swin.h"
 #include "support/problems/trans_data.h"
@@ -60,7 +62,13 @@ void for_each_operator(int cases, const std::function<void(Problem&)>& body) {
     visit(conv_transpose3d_problem(
         random, draw_conv_transpose3d_spec(random, {2, 16, 3, 5, 9}, {16, 20, 1, 2, 3}, {.stride = {2, 2, 2}})));
     visit(group_norm(random));
-    visit(swin_problem(random, draw_swin_inputs(random, {1, 2, 32, {2, 2}, {7, 7}})));
+    const reference::Windows windows{{12, 14}, {7, 7}, {3, 3}};
+    visit(swin_problem(random, draw_swin_inputs(random, {1, 2, 32, windows})));
+    visit(swin_ln_qkv_problem(random, {1, 2, 16, windows}));
+    visit(window_attention_problem(random, {1, 2, 32, windows}));
+    visit(linear_problem(random, {{size.m}, size.k, 0, size.n, draw_weight_type(random)}, false));
+    visit(linear_problem(random, {{size.m}, 40, size.k, 50, draw_weight_type(random)}, false));
+    visit(swin_block_problem(random, {1, 2, 16, 64, windows, {DType::i8, DType::f32, DType::i8, DType::i8}}, false));
   });
 }
 

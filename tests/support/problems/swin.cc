@@ -1,10 +1,9 @@
 #include "support/problems/swin.h"
 
-#include <algorithm>
-#include <cmath>
-
 #include "reference/numbers.h"
-#include "support/expected.h"
+#include "support/problems/layer.h"
+#include "support/problems/windows.h"
+#include "tilewright/swin_ln_qkv.h"
 #include "tilewright/swin_ln_qkv_quant.h"
 
 namespace tilewright::test {
@@ -12,13 +11,15 @@ namespace {
 
 using std::int64_t;
 
-/// The integer sum is converted to float32 and scaled. Only if no value is near a quantisation boundary is the float64
-/// result the one right answer.
-Expected expected_part(const Array& values, const Array& boundary_slack) {
-  Expected expected{values, boundary_slack};
-  expected.well_conditioned = std::ranges::none_of(boundary_slack.values, [](double slack) { return slack > 0; });
-  for (int64_t i = 0; i < values.size(); ++i) expected.slack[i] += (std::abs(values[i]) + boundary_slack[i]) * 0x3p-24;
-  return expected;
+void add_parts(Random& random, Problem& problem, const reference::SwinOutputs& out, const reference::LayerValues& layer,
+               auto& config) {
+  const DType dtype = random.float_type();
+  const auto add = [&](const char* name, int part) {
+    return problem.add_output(name, dtype, out.qkv[part].shape, expected_of({out.qkv[part], out.slack[part]}, layer));
+  };
+  config.q = add("q", 0);
+  config.k = add("k", 1);
+  config.v = add("v", 2);
 }
 
 SwinLnQkvQuantArgs swin_args(const Call& call) {
@@ -28,18 +29,12 @@ SwinLnQkvQuantArgs swin_args(const Call& call) {
 }  // namespace
 
 SwinShape draw_small_swin(Random& random) {
-  return {random.pick({1, 1, 2, 3}),
-          random.integer(1, 4),
-          random.extent(36),
-          {random.integer(1, 3), random.integer(1, 2)},
-          {random.integer(1, 4), random.integer(1, 7)}};
+  return {random.pick({1, 1, 2, 3}), random.integer(1, 4), random.extent(36), draw_windows(random)};
 }
 
 reference::SwinInputs draw_swin_inputs(Random& random, const SwinShape& shape) {
   const int64_t channels = shape.heads * shape.head_size;
-  const int64_t height = shape.windows[0] * shape.window[0], width = shape.windows[1] * shape.window[1];
-  const Shape x = random.one_in(2) ? Shape{shape.batch, height * width, channels}  //
-                                   : Shape{shape.batch, height, width, channels};
+  const Shape x = draw_map_shape(random, shape.batch, shape.windows.size, channels);
   const Shape weight = random.one_in(2) ? Shape{3 * channels, channels} : Shape{channels, 3 * channels};
   const double centre = random.pick({0.0, 0.0, 3.0}), spread = random.pick({1.0, 4.0});
   reference::SwinInputs in{.x = random.reals(x, centre - spread, centre + spread),
@@ -50,20 +45,19 @@ reference::SwinInputs draw_swin_inputs(Random& random, const SwinShape& shape) {
                            .quant_offset = random.reals({channels}, -10, 10),
                            .dequant_scale = random.reals({3 * channels}, 1e-4, 1e-3),
                            .heads = shape.heads,
-                           .size = {height, width},
-                           .window = shape.window,
-                           .eps = random.pick({1e-5, 1e-6, 0.1})};
+                           .size = shape.windows.size,
+                           .window = shape.windows.window,
+                           .shift = shape.windows.shift,
+                           .eps = random.pick({1e-5, 1e-6, 0.1}),
+                           .roll_first = shape.windows.roll_first};
   if (!random.one_in(4)) in.bias = random.integers({3 * channels}, -20000, 20000);
-  if (!random.one_in(3)) in.shift = {random.integer(0, height - 1), random.integer(0, width - 1)};
+
   return in;
 }
 
 Problem swin_problem(Random& random, reference::SwinInputs inputs) {
   Problem problem(random, "swin_ln_qkv_quant");
   problem.note("heads", {inputs.heads});
-  problem.note("size", {inputs.size[0], inputs.size[1]});
-  problem.note("window", {inputs.window[0], inputs.window[1]});
-  problem.note("shift", {inputs.shift[0], inputs.shift[1]});
   problem.note("eps=" + std::to_string(inputs.eps));
   const DType usual_type = random.float_type();
   const auto draw_type = [&] { return random.one_in(4) ? random.float_type() : usual_type; };
@@ -73,11 +67,8 @@ Problem swin_problem(Random& random, reference::SwinInputs inputs) {
     return *operand.desc;
   };
 
-  SwinLnQkvQuantConfig config{.heads = inputs.heads,
-                              .size = {inputs.size[0], inputs.size[1]},
-                              .window = {inputs.window[0], inputs.window[1]},
-                              .shift = {inputs.shift[0], inputs.shift[1]},
-                              .eps = inputs.eps};
+  SwinLnQkvQuantConfig config{.heads = inputs.heads, .eps = inputs.eps};
+  set_windows(problem, {inputs.size, inputs.window, inputs.shift, inputs.roll_first}, config);
   config.x = add("x", draw_type(), inputs.x);
   config.gamma = add("gamma", draw_type(), inputs.gamma);
   config.beta = add("beta", draw_type(), inputs.beta);
@@ -92,15 +83,38 @@ Problem swin_problem(Random& random, reference::SwinInputs inputs) {
   config.dequant_scale = add("dequant_scale", scale_type, stored);
   inputs.dequant_scale = reference::scale_values(scale_type, stored);
 
-  const reference::SwinOutputs out = reference::swin_ln_qkv_quant(inputs);
-  const DType output_type = draw_type();
-  const auto add_part = [&](const char* name, int part) {
-    return problem.add_output(name, output_type, out.qkv[part].shape, expected_part(out.qkv[part], out.slack[part]));
-  };
-  config.q = add_part("q", 0);
-  config.k = add_part("k", 1);
-  config.v = add_part("v", 2);
+  add_parts(random, problem, reference::swin_ln_qkv_quant(inputs), {.quant_scale = inputs.quant_scale}, config);
   problem.set_operator<SwinLnQkvQuant>(config, swin_args, 3);
+  return problem;
+}
+
+Problem swin_ln_qkv_problem(Random& random, const SwinShape& shape) {
+  Problem problem(random, "swin_ln_qkv");
+  const int64_t channels = shape.heads * shape.head_size;
+  reference::LayerValues layer{.eps = random.pick({1e-2, 0.1})};
+  SwinLnQkvConfig config{.heads = shape.heads, .eps = layer.eps};
+  set_windows(problem, shape.windows, config);
+  const auto add = [&](const char* name, const Shape& extents, auto& desc) {
+    const Operand operand = problem.add_input(name, random.float_type(), random.reals(extents));
+    desc = *operand.desc;
+    return *operand.values;
+  };
+  const Array x = add("x", draw_map_shape(random, shape.batch, shape.windows.size, channels), config.x);
+  layer.gamma = add("gamma", {channels}, config.gamma);
+  layer.beta = add("beta", {channels}, config.beta);
+  layer.weight = random.one_in(2)
+                     ? add("weight", {3 * channels, channels}, config.weight)
+                     : reference::transpose(add("weight", {channels, 3 * channels}, config.weight), {1, 0});
+  layer.input_rounding = config.weight.dtype == DType::bf16 ? 0x1p-8 : 0;
+  const Operand bias = problem.add_input("bias", random.float_type(),
+                                         random.one_in(4) ? std::nullopt : std::optional(random.reals({3 * channels})));
+  config.bias = bias.desc;
+  layer.bias = bias.values;
+  add_parts(random, problem, reference::swin_ln_qkv(x, layer, shape.heads, shape.windows), layer, config);
+  const auto bind = [](const Call& call) {
+    return SwinLnQkvArgs{call[0], call[1], call[2], call.weight(3), call[4], call[5], call[6], call[7]};
+  };
+  problem.set_operator<SwinLnQkv>(config, bind, 3);
   return problem;
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "reference/swin.h"
@@ -12,16 +11,18 @@ struct SwinShape {
   std::int64_t batch = 1;
   std::int64_t heads = 1;
   std::int64_t head_size = 1;
-  std::array<std::int64_t, 2> windows{1, 1};  ///< down and across
-  std::array<std::int64_t, 2> window{1, 1};
+  reference::Windows windows{};
 };
 
 SwinShape draw_small_swin(Random& random);
 
-/// Any shift, either rank of x and either order of the weight. Some quantised values saturate.
+/// Either rank of x and either order of the weight. Some quantised values saturate.
 reference::SwinInputs draw_swin_inputs(Random& random, const SwinShape& shape);
 
 /// Types and strides are drawn, and `inputs` rounded to them.
 Problem swin_problem(Random& random, reference::SwinInputs inputs);
+
+/// The float form.
+Problem swin_ln_qkv_problem(Random& random, const SwinShape& shape);
 
 }  // namespace tilewright::test

@@ -76,6 +76,7 @@ struct Avx2 {
   TILEWRIGHT_INLINE static F fma(F a, F b, F c) { return _mm256_fmadd_ps(a, b, c); }
   TILEWRIGHT_INLINE static F min(F a, F b) { return _mm256_min_ps(a, b); }
   TILEWRIGHT_INLINE static F max(F a, F b) { return _mm256_max_ps(a, b); }
+  TILEWRIGHT_INLINE static F sqrt(F value) { return _mm256_sqrt_ps(value); }
   TILEWRIGHT_INLINE static float sum(F value) {
     __m128 half = _mm256_castps256_ps128(value) + _mm256_extractf128_ps(value, 1);
     half += _mm_movehl_ps(half, half);

@@ -79,6 +79,7 @@ struct Avx512 {
   TILEWRIGHT_INLINE static F fma(F a, F b, F c) { return _mm512_fmadd_ps(a, b, c); }
   TILEWRIGHT_INLINE static F min(F a, F b) { return _mm512_min_ps(a, b); }
   TILEWRIGHT_INLINE static F max(F a, F b) { return _mm512_max_ps(a, b); }
+  TILEWRIGHT_INLINE static F sqrt(F value) { return _mm512_sqrt_ps(value); }
   TILEWRIGHT_INLINE static float sum(F value) { return _mm512_reduce_add_ps(value); }
 
   TILEWRIGHT_INLINE static U dot_i16(U sums, I a, I b) {

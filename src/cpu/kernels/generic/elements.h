@@ -68,21 +68,26 @@ struct BFloat16 {
   }
 };
 
-/// Floats rounded to nearest even, saturated to int8 and stored through `Integer`. NaN becomes 0.
-template <class V, class Integer>
-struct Quantized {
-  using Stored = typename Integer::Stored;
-  TILEWRIGHT_INLINE static void store(Stored* to, typename V::F lanes, auto which) {
+/// Floats rounded to nearest even, saturated to int8 and stored as a Multiplier's left_type. NaN becomes -128.
+template <class V, class T>
+struct LeftInteger {
+  using Stored = T;
+  TILEWRIGHT_INLINE static void store(T* to, typename V::F lanes, auto which) {
     // Floats next to 1.5 * 2^23 are whole numbers, so adding it rounds, and leaves the integer in the low bits.
-    constexpr float rounder = 0x1.8p23F;
+    constexpr float rounder = 0x1.8p23F + (std::is_signed_v<T> ? 0 : 128);
     const auto clamped = V::min(V::max(lanes, V::splat(-128)), V::splat(127));
-    const auto whole = as<typename V::I>(clamped + rounder) - as<std::int32_t>(rounder);
-    Integer::store(to, lanes == lanes ? whole : 0, which);  // NOLINT(misc-redundant-expression)
+    V::template store<sizeof(T)>(to, as<typename V::I>(clamped + rounder), which);
   }
 };
 
+/// The same as int8, where NaN becomes 0.
 template <class V>
-using QuantizedInt8 = Quantized<V, Bits<V, std::int8_t>>;
+struct QuantizedInt8 {
+  using Stored = std::int8_t;
+  TILEWRIGHT_INLINE static void store(Stored* to, typename V::F lanes, auto which) {
+    LeftInteger<V, Stored>::store(to, lanes == lanes ? lanes : 0, which);  // NOLINT(misc-redundant-expression)
+  }
+};
 
 }  // namespace
 }  // namespace tilewright::detail

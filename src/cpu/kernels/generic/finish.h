@@ -7,13 +7,15 @@
 namespace tilewright::detail {
 namespace {
 
-template <class V, class To>
+template <class V, class To, bool requantizes = false>
 class Finish {
  public:
   static void run(const FinishArgs& args) {
     const Epilogue& epilogue = args.epilogue;
     if constexpr (std::is_same_v<To, Int32<V>>) {
       all_rows<true, false>(args);
+    } else if constexpr (requantizes) {
+      all_rows<true, true>(args);
     } else if (epilogue.offset != nullptr || args.addend != nullptr ||
                epilogue.activation.kind != Activation::Kind::none) {
       args.integer ? all_rows<true, true>(args) : all_rows<false, true>(args);
@@ -30,7 +32,7 @@ class Finish {
   /// Goes down each vector of columns, a few rows at a time, so that the per-column values stay in registers.
   template <bool integer, bool rich>
   static void all_rows(const FinishArgs& given) {
-    constexpr Index band = 8;
+    constexpr Index band = requantizes ? 64 : 8;
     const FinishArgs args = given;
     for (Index top = 0; top < args.rows; top += band) {
       const Index bottom = smaller(top + band, args.rows);
@@ -42,28 +44,51 @@ class Finish {
         };
         const F bias = or_else(args.epilogue.bias, integer ? 0.0F : -0.0F);
         const F scale = or_else(args.epilogue.scale, 1);
-        const F offset = or_else(rich ? args.epilogue.offset : nullptr, -0.0F);
-        for (Index row = top; row < bottom; ++row) {
+        const F offset = or_else(rich && !requantizes ? args.epilogue.offset : nullptr, -0.0F);
+        const F quant_scale = or_else(requantizes ? args.quant_scale : nullptr, 1);
+        const F quant_offset = or_else(requantizes ? args.quant_offset : nullptr, 0);
+        const auto finish_rows = [&](Index row, auto count) TILEWRIGHT_LAMBDA {
+          constexpr int n = count();
           auto* to = static_cast<typename To::Stored*>(args.to) + row * args.to_pitch + column;
-          const F sums = Float32<V>::load(static_cast<const float*>(args.sums) + row * args.sums_pitch + column, which);
-          const auto whole = as<I>(as<U>(sums) + as<U>(bias));
-          if constexpr (std::is_same_v<To, Int32<V>>) {
-            To::store(to, whole, which);
-          } else {
-            F value = (integer ? __builtin_convertvector(whole, F) : sums + bias) * scale;
-            if constexpr (rich) {
-              value += offset;
-              if (args.addend != nullptr)
-                value += Float32<V>::load(args.addend + row * args.addend_pitch + column, which);
-              value = activated<V>(value, args.epilogue.activation);
-            }
-            To::store(to, value, which);
+          const auto* from = static_cast<const float*>(args.sums) + row * args.sums_pitch + column;
+          F values[n];
+          each_of<n>([&](int i) TILEWRIGHT_LAMBDA {
+            const F sums = Float32<V>::load(from + i * args.sums_pitch, which);
+            const auto whole = as<I>(as<U>(sums) + as<U>(bias));
+            values[i] = std::is_same_v<To, Int32<V>>
+                            ? as<F>(whole)
+                            : (integer ? __builtin_convertvector(whole, F) : sums + bias) * scale;
+            if (rich && !requantizes) values[i] += offset;
+          });
+          if (rich && !requantizes && args.addend != nullptr) {
+            each_of<n>([&](int i) TILEWRIGHT_LAMBDA {
+              values[i] += Float32<V>::load(args.addend + (row + i) * args.addend_pitch + column, which);
+            });
           }
+          if constexpr (rich) activate<V>(values, args.epilogue.activation);
+          each_of<n>([&](int i) TILEWRIGHT_LAMBDA {
+            using Lanes = std::conditional_t<std::is_same_v<To, Int32<V>>, I, F>;
+            const F value = requantizes ? V::fma(values[i], quant_scale, quant_offset) : values[i];
+            To::store(to + i * args.to_pitch, as<Lanes>(value), which);
+          });
+        };
+        constexpr int together = rich && std::is_same_v<decltype(which), All> ? 4 : 1;
+        Index row = top;
+        for (; row + together <= bottom; row += together) finish_rows(row, std::integral_constant<int, together>());
+        if constexpr (together > 1) {
+          for (; row < bottom; ++row) finish_rows(row, std::integral_constant<int, 1>());
         }
       });
     }
   }
 };
+
+template <class V>
+FinishKernel requantize_kernel(DType to) {
+  if (to == DType::i8) return Finish<V, LeftInteger<V, std::int8_t>, true>::run;
+  if (to == DType::u8) return Finish<V, LeftInteger<V, std::uint8_t>, true>::run;
+  return Finish<V, LeftInteger<V, std::int16_t>, true>::run;
+}
 
 template <class V>
 FinishKernel finish_kernel(DType to) {

@@ -1,4 +1,7 @@
 // Functions of floats, accurate to a few units in the last place of a result near 1. NaN stays NaN.
+//
+// Each works on n vectors in place and takes every step on all of them, because one vector's chain of dependent
+// instructions is longer than a core can look past.
 #pragma once
 
 #include "cpu/kernels/generic/vector.h"
@@ -6,62 +9,77 @@
 namespace tilewright::detail {
 namespace {
 
-template <class V, class... Rest>
-TILEWRIGHT_INLINE typename V::F polynomial(typename V::F x, float lowest, Rest... rest) {
+template <int n, class Visit>
+TILEWRIGHT_INLINE void each_of(const Visit& visit) {
+  TILEWRIGHT_UNROLL
+  for (int index = 0; index < n; ++index) visit(index);
+}
+
+/// The coefficients start with the constant one.
+template <class V, int n, class... Rest>
+TILEWRIGHT_INLINE void polynomial(const typename V::F (&x)[n], typename V::F (&y)[n], float lowest, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return V::splat(lowest);
+    each_of<n>([&](int i) TILEWRIGHT_LAMBDA { y[i] = V::splat(lowest); });
   } else {
-    return V::fma(polynomial<V>(x, rest...), x, V::splat(lowest));
+    polynomial<V>(x, y, rest...);
+    each_of<n>([&](int i) TILEWRIGHT_LAMBDA { y[i] = V::fma(y[i], x[i], V::splat(lowest)); });
   }
 }
 
 /// 2^x for x <= 0. Results that would be subnormal are zero, because those are slow to multiply.
-template <class V>
-TILEWRIGHT_INLINE typename V::F power_of_two(typename V::F x) {
+template <class V, int n>
+TILEWRIGHT_INLINE void power_of_two(typename V::F (&x)[n]) {
   using F = typename V::F;
   constexpr float rounder = 0x1.8p23F + 127;  // adding it leaves round(x) + 127 in the low bits
-  const F bounded = V::max(V::splat(-127), x);
-  const F rounded = bounded + rounder;
-  const F power = polynomial<V>(bounded - (rounded - rounder), 1.0F, 0.693146978F, 0.24022242F, 0.0555073376F,
-                                0.00967152061F, 0.00132647498F);
-  return power * as<F>(as<typename V::U>(rounded) << 23);
+  F rounded[n];
+  F fraction[n];
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = V::max(V::splat(-127), x[i]); });
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { rounded[i] = x[i] + rounder; });
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { fraction[i] = x[i] - (rounded[i] - rounder); });
+  polynomial<V>(fraction, x, 1.0F, 0.693146978F, 0.24022242F, 0.0555073376F, 0.00967152061F, 0.00132647498F);
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] *= as<F>(as<typename V::U>(rounded[i]) << 23); });
 }
+
+inline constexpr float log2_e = 1.44269504F;
 
 template <class V>
 TILEWRIGHT_INLINE typename V::F negative_magnitude(typename V::F x) {
   return as<typename V::F>(as<typename V::U>(x) | 0x80000000U);
 }
 
-template <class V>
-TILEWRIGHT_INLINE typename V::F silu(typename V::F x) {
-  constexpr float log2_e = 1.44269504F;
-  const auto small = power_of_two<V>(negative_magnitude<V>(x) * log2_e);
-  return (x < 0 ? x * small : x) / (small + 1);
+template <class V, int n>
+TILEWRIGHT_INLINE void silu(typename V::F (&x)[n]) {
+  typename V::F small[n];
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { small[i] = negative_magnitude<V>(x[i]) * log2_e; });
+  power_of_two<V>(small);
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = (x[i] < 0 ? x[i] * small[i] : x[i]) / (small[i] + 1); });
 }
 
 /// The logarithm of the normal distribution's tail is close to a polynomial.
-template <class V>
-TILEWRIGHT_INLINE typename V::F gelu(typename V::F x) {
-  const auto left = V::max(V::splat(-16), negative_magnitude<V>(x));
-  const auto tail =
-      power_of_two<V>(polynomial<V>(left, -1.0F, 1.15111463F, -0.459111552F, 0.0528114161F, 0.007524422F,
-                                    0.000480304736F, -5.12064149e-05F, -1.27489923e-05F, -7.60758319e-07F));
-  return x * (x < 0 ? tail : 1 - tail);
+template <class V, int n>
+TILEWRIGHT_INLINE void gelu(typename V::F (&x)[n]) {
+  typename V::F left[n];
+  typename V::F tail[n];
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { left[i] = V::max(V::splat(-16), negative_magnitude<V>(x[i])); });
+  polynomial<V>(left, tail, -1.0F, 1.15111463F, -0.459111552F, 0.0528114161F, 0.007524422F, 0.000480304736F,
+                -5.12064149e-05F, -1.27489923e-05F, -7.60758319e-07F);
+  power_of_two<V>(tail);
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] *= x[i] < 0 ? tail[i] : 1 - tail[i]; });
 }
 
-template <class V>
-TILEWRIGHT_INLINE typename V::F activated(typename V::F x, const Activation& activation) {
+template <class V, int n>
+TILEWRIGHT_INLINE void activate(typename V::F (&x)[n], const Activation& activation) {
   switch (activation.kind) {
     case Activation::Kind::relu:
-      return V::max(V::splat(0), x);
+      return each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = V::max(V::splat(0), x[i]); });
     case Activation::Kind::leaky_relu:
-      return x < 0 ? x * activation.slope : x;
+      return each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = x[i] < 0 ? x[i] * activation.slope : x[i]; });
     case Activation::Kind::silu:
       return silu<V>(x);
     case Activation::Kind::gelu:
       return gelu<V>(x);
     default:
-      return x;
+      return;
   }
 }
 

@@ -1,58 +1,104 @@
-// LayerNorm and quantisation, as a gather. Each pass goes over all the rows, so that their reductions overlap in time.
+// LayerNorm and quantisation, as a gather.
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/reduce.h"
 
 namespace tilewright::detail {
 namespace {
 
-/// The mean over a row of term(vector). Lanes past the row's end do not count.
-template <class V, class Term>
-TILEWRIGHT_INLINE float row_mean(const float* row, Index columns, const Term& term) {
-  using F = typename V::F;
-  typename V::I lane{};
-  for (int index = 0; index < V::lanes; ++index) lane[index] = index;
-  F sums{};
-  for_each_vector<V>(columns, [&](Index column, auto which) TILEWRIGHT_LAMBDA {
-    const F value = term(Float32<V>::load(row + column, which));
-    sums += std::is_same_v<decltype(which), All> ? value : (lane < static_cast<int>(columns - column) ? value : F{});
-  });
-  return V::sum(sums) / static_cast<float>(columns);
-}
-
-template <class V, class To>
-void normalize(const NormalizeArgs& given) {
-  using F = typename V::F;
-  const NormalizeArgs args = given;
-  float mean[max_normalize_rows];
-  float gain[max_normalize_rows];
-  for (Index r = 0; r < args.rows; ++r) {
-    mean[r] = row_mean<V>(args.from + r * args.from_pitch, args.columns, [](F x) { return x; });
-  }
-  for (Index r = 0; r < args.rows; ++r) {
-    const float variance =
-        row_mean<V>(args.from + r * args.from_pitch, args.columns, [&](F x) { return (x - mean[r]) * (x - mean[r]); });
-    gain[r] = 1 / __builtin_sqrtf(variance + args.eps);
-    args.finite[r] = __builtin_isfinite(variance) && __builtin_isfinite(gain[r]);
-  }
-  for_each_vector<V>(args.columns, [&](Index column, auto which) TILEWRIGHT_LAMBDA {
-    const F gamma = Float32<V>::load(args.gamma + column, which);
-    const F beta = Float32<V>::load(args.beta + column, which);
-    const F scale = Float32<V>::load(args.quant_scale + column, which);
-    const F offset = Float32<V>::load(args.quant_offset + column, which);
-    for (Index r = 0; r < args.rows; ++r) {
-      const F x = (Float32<V>::load(args.from + r * args.from_pitch + column, which) - mean[r]) * gain[r];
-      To::store(static_cast<typename To::Stored*>(args.to) + r * args.to_pitch + column,
-                V::fma(V::fma(x, gamma, beta), scale, offset), which);
+template <class V>
+class Normalize {
+ public:
+  template <class To, bool quantizes>
+  static void run(const NormalizeArgs& given) {
+    const NormalizeArgs args = given;
+    for (Index top = 0; top < args.rows; top += V::lanes) {
+      const Index rows = smaller(V::lanes, args.rows - top);
+      const float* from = args.from + top * args.from_pitch;
+      auto* to = static_cast<typename To::Stored*>(args.to) + top * args.to_pitch;
+      Statistics statistics;
+      if (args.gamma != nullptr || args.finite != nullptr) measure(args, top, rows, statistics);
+      for_each_vector<V>(args.columns, [&](Index column, auto which) TILEWRIGHT_LAMBDA {
+        const auto load = [&](const float* values)
+                              TILEWRIGHT_LAMBDA { return Float32<V>::load(values + column, which); };
+        const F scale = quantizes ? load(args.quant_scale) : F{};
+        const F offset = quantizes ? load(args.quant_offset) : F{};
+        const auto store = [&](Index r, F value) TILEWRIGHT_LAMBDA {
+          To::store(to + r * args.to_pitch + column, quantizes ? V::fma(value, scale, offset) : value, which);
+        };
+        if (args.gamma == nullptr) {
+          for (Index r = 0; r < rows; ++r) store(r, load(from + r * args.from_pitch));
+          return;
+        }
+        const F gamma = load(args.gamma);
+        const F beta = load(args.beta);
+        for (Index r = 0; r < rows; ++r) {
+          store(r, V::fma((load(from + r * args.from_pitch) - statistics.mean[r]) * statistics.gain[r], gamma, beta));
+        }
+      });
     }
-  });
-}
+  }
+
+ private:
+  using F = typename V::F;
+
+  struct Statistics {
+    float mean[V::lanes];
+    float gain[V::lanes];
+  };
+
+  /// Without a gamma, it only tells which rows are finite.
+  [[gnu::noinline]] static void measure(const NormalizeArgs& args, Index top, Index rows, Statistics& to) {
+    const Index columns = args.columns;
+    const auto tail = first_lanes<V>(columns % V::lanes);
+    const auto means_of = [&](const auto& add) TILEWRIGHT_LAMBDA {
+      const auto row_sum = [&](Index r) TILEWRIGHT_LAMBDA {
+        const float* row = args.from + (top + r) * args.from_pitch;
+        F even{};
+        F odd{};
+        Index column = 0;
+        for (; column + 2 * V::lanes <= columns; column += 2 * V::lanes) {
+          even = add(even, Float32<V>::load(row + column, All{}), r);
+          odd = add(odd, Float32<V>::load(row + column + V::lanes, All{}), r);
+        }
+        if (column + V::lanes <= columns) {
+          even = add(even, Float32<V>::load(row + column, All{}), r);
+          column += V::lanes;
+        }
+        if (column < columns) odd = tail ? add(odd, Float32<V>::load(row + column, V::part(columns - column)), r) : odd;
+        return even + odd;
+      };
+      return sum_rows<V>(rows, row_sum) / static_cast<float>(columns);
+    };
+
+    F probe = means_of([](F sums, F x, Index) TILEWRIGHT_LAMBDA { return sums + x; });
+    if (args.gamma != nullptr) {
+      Float32<V>::store(to.mean, probe, All{});
+      const F variance = means_of([&](F sums, F x, Index r)
+                                      TILEWRIGHT_LAMBDA { return V::fma(x - to.mean[r], x - to.mean[r], sums); });
+      const F gain = 1 / V::sqrt(variance + args.eps);
+      Float32<V>::store(to.gain, gain, All{});
+      probe = variance * gain;
+    }
+    if (args.finite != nullptr) V::template store<1>(args.finite + top, (probe * 0 == 0) & 1, V::part(rows));
+  }
+};
 
 template <class V>
 NormalizeKernel normalize_kernel(DType to) {
-  if (to == DType::i8) return normalize<V, QuantizedInt8<V>>;
-  if (to == DType::u8) return normalize<V, Quantized<V, RaisedInt8<V>>>;
-  return normalize<V, Quantized<V, Bits<V, std::int16_t>>>;
+  switch (to) {
+    case DType::f32:
+      return Normalize<V>::template run<Float32<V>, false>;
+    case DType::bf16:
+      return Normalize<V>::template run<BFloat16<V>, false>;
+    case DType::i8:
+      return Normalize<V>::template run<LeftInteger<V, std::int8_t>, true>;
+    case DType::u8:
+      return Normalize<V>::template run<LeftInteger<V, std::uint8_t>, true>;
+    default:
+      return Normalize<V>::template run<LeftInteger<V, std::int16_t>, true>;
+  }
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "cpu/kernels/generic/normalize.h"
 #include "cpu/kernels/generic/planar.h"
 #include "cpu/kernels/generic/small.h"
+#include "cpu/kernels/generic/softmax.h"
 #include "cpu/kernels/generic/thin.h"
 #include "cpu/kernels/generic/winograd.h"
 
@@ -24,7 +25,9 @@ Kernels kernels_over(Isa isa) {
           .i8 = Product<V, Int16Dot<V>>::multiplier(),
           .copy = copy_kernel<V>,
           .finish = finish_kernel<V>,
+          .requantize = requantize_kernel<V>,
           .normalize = normalize_kernel<V>,
+          .softmax = Softmax<V>::run,
           .small = SmallProducts<V>::run,
           .thin = thin_kernels<V>,
           .moments = moments<V>,

@@ -8,7 +8,8 @@
 //   load_f16, store_f16         the same, converting
 //   copy_part(to, from, bytes)  less than a vector
 //   stream(p, v), end_streams   an aligned store that bypasses the caches, and the fence that must follow such stores
-//   splat, fma, min, max, sum   min(a, b) and max(a, b) give b if either is NaN
+//   splat, fma, sqrt, sum
+//   min, max                    min(a, b) and max(a, b) give b if either is NaN
 //   dot_i16(sums, a, b)         adds the products of each lane's two pairs of int16
 //   transpose(rows)             of lanes x lanes
 //   max_vectors, max_rows(n)    the register tile of a product: n vectors wide and max_rows(n) high

@@ -67,6 +67,7 @@ struct Neon {
   }
   TILEWRIGHT_INLINE static F min(F a, F b) { return a < b ? a : b; }
   TILEWRIGHT_INLINE static F max(F a, F b) { return a > b ? a : b; }
+  TILEWRIGHT_INLINE static F sqrt(F value) { return as<F>(vsqrtq_f32(as<float32x4_t>(value))); }
   TILEWRIGHT_INLINE static float sum(F value) { return vaddvq_f32(as<float32x4_t>(value)); }
 
   /// Both sides hold int8 values, so each product fits in 16 bits.

@@ -71,6 +71,10 @@ struct Portable {
   TILEWRIGHT_INLINE static F fma(F a, F b, F c) { return a * b + c; }
   TILEWRIGHT_INLINE static F min(F a, F b) { return a < b ? a : b; }
   TILEWRIGHT_INLINE static F max(F a, F b) { return a > b ? a : b; }
+  TILEWRIGHT_INLINE static F sqrt(F value) {
+    for (int lane = 0; lane < lanes; ++lane) value[lane] = __builtin_sqrtf(value[lane]);
+    return value;
+  }
   TILEWRIGHT_INLINE static float sum(F value) { return (value[0] + value[2]) + (value[1] + value[3]); }
 
   /// Both sides hold int8 values, so each product fits in 16 bits.

@@ -1,0 +1,55 @@
+#include "tilewright/swin_block.h"
+
+#include "layer.h"
+#include "volume.h"
+#include "windows.h"
+
+namespace tilewright::python {
+namespace {
+
+void run_observed(Call& call, const SwinBlock& plan, const SwinBlockArgs& args, nb::handle observe) {
+  const nb::tuple all = call.items(observe);
+  if (all.size() != 4) call.argument("observe", observe).fail_type("a sequence of 4 Calibrations");
+  const auto at = [&](std::size_t index) -> Calibration& {
+    return read_object<Calibration>(call, "observe", all[index], "a sequence of 4 Calibrations");
+  };
+  plan.observe(args, {at(0), at(1), at(2), at(3)});
+}
+
+nb::object swin_block(nb::handle x, nb::handle qkv, nb::handle projection, nb::handle first, nb::handle second,
+                      nb::handle heads, nb::handle size, nb::handle window, nb::handle shift, nb::handle bias,
+                      nb::handle scale, nb::handle roll_first, nb::handle activation, nb::handle observe,
+                      nb::handle out_dtype, nb::handle out) {
+  Call call("swin_block");
+  const ConstTensor input = call.input("x", x);
+  const OptionalInput added = call.optional_input("bias", bias);
+  SwinBlockConfig config{.x = input.desc(),
+                         .qkv = read_layer(call, "qkv", qkv),
+                         .projection = read_layer(call, "projection", projection),
+                         .first = read_layer(call, "first", first),
+                         .second = read_layer(call, "second", second),
+                         .bias = added.desc,
+                         .heads = call.integer("heads", heads),
+                         .scale = read_scale(call, scale),
+                         .activation = read_activation(call, "activation", activation)};
+  read_windows(call, {size, window, shift, roll_first}, config);
+  const Output y = call.output(out, {config.x.dtype, config.x.shape}, out_dtype);
+  config.output = y.desc();
+  const SwinBlock plan(config);
+  const SwinBlockArgs args{input, added.tensor, y.tensor};
+  observe.is_none() ? call.run(plan, args) : run_observed(call, plan, args, observe);
+  return call.result(y);
+}
+
+const Definition definition([](nb::module_& module) {
+  module.def(
+      "swin_block", swin_block, "x"_a, "qkv"_a, "projection"_a, "first"_a, "second"_a, nb::kw_only(), "heads"_a,
+      "size"_a, "window"_a, "shift"_a = 0, "bias"_a = nb::none(), "scale"_a = nb::none(), "roll_first"_a = false,
+      "activation"_a.none() = "gelu", "observe"_a = nb::none(), "out_dtype"_a = nb::none(), "out"_a = nb::none(),
+      "A whole Swin block on x [B,tokens,H] or [B,*size,H], with no intermediate tensor.\n\n"
+      "The four Layers may be float or int8; `qkv` and `first` carry the LayerNorms. `observe` is a Calibration\n"
+      "for each layer, which is shown that layer's input. `out` may be `x`.");
+});
+
+}  // namespace
+}  // namespace tilewright::python

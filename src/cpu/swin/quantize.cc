@@ -1,0 +1,136 @@
+// A channel's *step* is the distance between two of its int8 levels. It is folded into that column of the weight, whose
+// rows are then rounded with one scale each. The smallest steps suit the activations best, but make the columns of
+// outlier channels so large that the rest of each row rounds to nothing. So the steps are chosen to balance the two.
+#include "cpu/swin/quantize.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+namespace tilewright::detail {
+namespace {
+
+/// Later inputs will go somewhat beyond the observed ones.
+constexpr double headroom = 1.25;
+constexpr double levels = 255;
+constexpr double largest_weight = 127;
+
+using Vector = std::vector<double>;
+
+class Balance {
+ public:
+  Balance(std::span<const ChannelStatistics> channels, std::span<const float> weight)
+      : channels_(channels), weight_(weight), peaks_(channels.size()), energies_(channels.size()) {
+    for (std::size_t at = 0; at < weight.size(); ++at) {
+      const double value = weight[at];
+      peaks_[at % channels.size()] = std::max(peaks_[at % channels.size()], std::abs(value));
+      energies_[at % channels.size()] += value * value;
+    }
+    for (const ChannelStatistics& channel : channels)
+      least_.push_back(headroom * (channel.highest - channel.lowest) / levels);
+    // A channel that happened to stay quiet, as many do after GELU, keeps room for what a typical one did.
+    Vector sorted = least_;
+    std::ranges::sort(sorted);
+    const auto lively = std::ranges::upper_bound(sorted, 0.0);
+    const double typical = lively == sorted.end() ? 1 / levels : lively[(sorted.end() - lively) / 2];
+    for (double& step : least_) step = std::max(step, typical / 2);
+    const double floor = std::max<double>(std::ranges::max(peaks_) / 1024, std::numeric_limits<float>::min());
+    for (double& peak : peaks_) peak = std::max(peak, floor);
+  }
+
+  [[nodiscard]] Vector best_steps() const {
+    Vector best = least_;
+    double least_error = error_of(best);
+    for (const double share : {0.0, 0.25, 0.5, 0.625, 0.75, 0.875}) {
+      Vector shape;
+      double fit = 0;  // the factor at which the shape leaves every channel its room
+      for (std::size_t channel = 0; channel < least_.size(); ++channel) {
+        shape.push_back(std::pow(least_[channel], share) / std::pow(peaks_[channel], 1 - share));
+        fit = std::max(fit, least_[channel] / shape[channel]);
+      }
+      for (const double factor : {1.0, 0.5, 0.25, 0.125, 0.03}) {
+        Vector steps = least_;
+        for (std::size_t channel = 0; channel < steps.size(); ++channel) {
+          steps[channel] = std::max(steps[channel], factor * fit * shape[channel]);
+        }
+        const double error = error_of(steps);
+        if (error >= least_error) continue;
+        least_error = error;
+        best = steps;
+      }
+    }
+    return best;
+  }
+
+  /// The least scale of the row that starts at `first`.
+  [[nodiscard]] double row_scale(std::size_t first, const Vector& steps) const {
+    double largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (std::size_t channel = 0; channel < steps.size(); ++channel) {
+      const double magnitude = std::abs(weight_[first + channel]) * steps[channel];
+      largest = magnitude > largest ? magnitude : largest;
+    }
+    return largest / largest_weight;
+  }
+
+ private:
+  /// Twelve times the expected squared error of an output row, if roundings are uniform and independent.
+  [[nodiscard]] double error_of(const Vector& steps) const {
+    double from_activations = 0;
+    double spread = 0;
+    for (std::size_t channel = 0; channel < steps.size(); ++channel) {
+      from_activations += steps[channel] * steps[channel] * energies_[channel];
+      spread += channels_[channel].variance / (steps[channel] * steps[channel]);
+    }
+    double scales = 0;
+    for (std::size_t first = 0; first < weight_.size(); first += steps.size())
+      scales += std::pow(row_scale(first, steps), 2);
+    return from_activations + scales * spread;
+  }
+
+  std::span<const ChannelStatistics> channels_;
+  std::span<const float> weight_;
+  Vector peaks_;     // of the weight's columns
+  Vector energies_;  // their sums of squares
+  Vector least_;     // the steps that just hold each channel
+};
+
+}  // namespace
+
+QuantizedWeights quantize(std::span<const ChannelStatistics> channels, std::span<const float> weight,
+                          std::span<const float> bias) {
+  const Balance balance(channels, weight);
+  const Vector steps = balance.best_steps();
+  QuantizedWeights result;
+  Vector mean_levels;
+  for (std::size_t index = 0; index < channels.size(); ++index) {
+    const ChannelStatistics& channel = channels[index];
+    // A whole offset gives zero a level of its own.
+    const double offset = std::nearbyint(-0.5 - (channel.lowest + channel.highest) / 2 / steps[index]);
+    result.quant_scale.push_back(static_cast<float>(1 / steps[index]));
+    result.quant_offset.push_back(static_cast<float>(offset));
+    mean_levels.push_back(channel.mean / steps[index] + offset);
+  }
+
+  result.weight.reserve(weight.size());
+  for (std::size_t row = 0; row < bias.size(); ++row) {
+    const std::span<const float> values = weight.subspan(row * channels.size(), channels.size());
+    double mean_output = bias[row];
+    for (std::size_t index = 0; index < values.size(); ++index) mean_output += values[index] * channels[index].mean;
+    // The bias must fit in int32 beside the sum.
+    const auto scale = static_cast<float>(
+        std::max({balance.row_scale(row * channels.size(), steps), std::abs(mean_output) * 0x1p-29, 0x1p-100}));
+    double offset = mean_output / scale;
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      const double level = std::nearbyint(values[index] * steps[index] / scale);
+      result.weight.push_back(static_cast<std::int8_t>(level));
+      offset -= level * mean_levels[index];
+    }
+    result.bias.push_back(static_cast<std::int32_t>(std::nearbyint(offset)));
+    result.dequant_scale.push_back(scale);
+  }
+  return result;
+}
+
+}  // namespace tilewright::detail

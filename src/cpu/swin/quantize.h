@@ -1,0 +1,21 @@
+// Choosing the scales of an int8 layer.
+#pragma once
+
+#include <span>
+
+#include "tilewright/calibration.h"
+
+namespace tilewright::detail {
+
+struct ChannelStatistics {
+  double lowest;   ///< at most 0
+  double highest;  ///< at least 0
+  double mean;
+  double variance;
+};
+
+/// `weight` has a row for each element of `bias` and a column for each channel. All values are finite.
+QuantizedWeights quantize(std::span<const ChannelStatistics> channels, std::span<const float> weight,
+                          std::span<const float> bias);
+
+}  // namespace tilewright::detail

@@ -1,0 +1,114 @@
+#include "tilewright/linear.h"
+
+#include <cmath>
+
+#include "support/compare.h"
+#include "support/differential.h"
+#include "support/problems/layer.h"
+#include "support/refusal.h"
+
+namespace tilewright::test {
+namespace {
+
+using enum DType;
+
+TEST(Linear, SmallShapes) {
+  check_problems(200, [](Random& random) { return linear_problem(random, draw_linear_spec(random, false)); });
+}
+
+TEST(Mlp, SmallShapes) {
+  check_problems(150, [](Random& random) { return linear_problem(random, draw_linear_spec(random, true)); });
+}
+
+TEST(Linear, ModelShapes) {
+  for_each_seed(1, [](Random& random) {
+    for (const DType dtype : {f32, bf16, i8}) {
+      for (const LinearSpec& spec : {LinearSpec{{61}, 1601, 0, 130, dtype}, LinearSpec{{3, 333}, 48, 0, 96, dtype},
+                                     LinearSpec{{50}, 96, 1600, 96, dtype}, LinearSpec{{0}, 5, 6, 7, dtype}}) {
+        check_problem(linear_problem(random, spec), random);
+      }
+    }
+  });
+}
+
+TEST(Linear, BFloat16KeepsItsPromiseAlthoughTheInputIsRounded) {
+  Random random(1);
+  const TestLayer layer(random, bf16, 384, 96, true);
+  const TestTensor x(bf16, random.reals({50, 384})), y(TensorDesc(bf16, {50, 96}));
+  for_each_isa([&](Isa isa) {
+    Linear({.x = x.desc(), .layer = layer.pack(isa), .output = y.desc()}).run({.x = x.view(), .output = y.view()});
+    EXPECT_TRUE(close(y.read(), reference::apply_layer(x.read(), layer.values).values, tolerance(bf16)));
+  });
+}
+
+TEST(Linear, Int8GivesNanForARowWithAnInfinity) {
+  Random random(2);
+  const TestLayer layer(random, i8, 2, 1, false);
+  const TestTensor x(f32, Array({3, 2}, {1, HUGE_VAL, 1, 1, -HUGE_VAL, 1})), y(TensorDesc(f32, {3, 1}));
+  for_each_isa([&](Isa isa) {
+    Linear({.x = x.desc(), .layer = layer.pack(isa), .output = y.desc()}).run({.x = x.view(), .output = y.view()});
+    EXPECT_TRUE(std::isnan(y.read()[0]) && std::isfinite(y.read()[1]) && std::isnan(y.read()[2]));
+  });
+}
+
+TEST(Layer, IsASnapshotThatPlansKeep) {
+  const TestTensor x(f32, Array({2}, {1, 2})), y(TensorDesc(f32, {1}));
+  const Linear plan = [&] {
+    TestTensor weight(f32, Array({1, 2}, {3, 4})), bias(f32, Array({1}, 5));
+    const Layer layer({weight.view(), bias.view()});
+    weight.poison();
+    bias.poison();
+    return Linear({.x = x.desc(), .layer = layer, .output = y.desc()});
+  }();
+  plan.run({.x = x.view(), .output = y.view()});
+  EXPECT_EQ(y.read()[0], 16);
+}
+
+TEST(Layer, RefusesMissingZeroOrNanScales) {
+  Random random(3);
+  const TestLayer good(random, i8, 4, 4, false);
+  const TestTensor zeros(f32, Array({4})), spoiled(f32, Array({4}, {1, 1, NAN, 1}));
+  const auto refused = [&](ConstTensor LayerTensors::*field, const ConstTensor& value, std::string_view name) {
+    return refuses([&] { Layer(with(good.tensors, field, value)); }, {"Layer: ", name, "calibrated"});
+  };
+  for (const ConstTensor& bad : {ConstTensor(), ConstTensor(zeros.view()), ConstTensor(spoiled.view())}) {
+    EXPECT_TRUE(refused(&LayerTensors::quant_scale, bad, "quant_scale"));
+    EXPECT_TRUE(refused(&LayerTensors::dequant_scale, bad, "dequant_scale"));
+  }
+  EXPECT_TRUE(refused(&LayerTensors::quant_offset, spoiled.view(), "quant_offset"));
+}
+
+TEST(Layer, RefusesTensorsThatDoNotFit) {
+  const TestTensor weight(f32, Array({3, 4})), three(f32, Array({3})), four(f32, Array({4})), whole(i32, Array({3}));
+  const auto refused = [](const LayerTensors& tensors, std::string_view word, Error::Kind kind = Error::Kind::value) {
+    return refuses([&] { const Layer layer(tensors); }, {"Layer: ", word}, kind);
+  };
+  EXPECT_TRUE(refused({}, "weight"));
+  EXPECT_TRUE(refused({{nullptr, weight.desc()}}, "null"));
+  EXPECT_TRUE(refused({{weight.data(), {f32, {0, 4}}}}, "empty"));
+  EXPECT_TRUE(refused({weight.view(), four.view()}, "bias"));
+  EXPECT_TRUE(refused({weight.view(), whole.view()}, "bias", Error::Kind::type));
+  EXPECT_TRUE(refused({weight.view(), {}, {four.view()}}, "beta is missing"));
+  EXPECT_TRUE(refused({weight.view(), {}, {three.view(), four.view()}}, "gamma"));
+  EXPECT_TRUE(refused({weight.view(), {}, {four.view(), four.view(), -1}}, "eps"));
+  EXPECT_TRUE(refused({.weight = weight.view(), .quant_scale = four.view()}, "int8", Error::Kind::type));
+}
+
+TEST(Mlp, RefusesLayersThatDoNotFit) {
+  Random random(4);
+  const auto layer = [&](DType dtype, std::int64_t inputs, std::int64_t outputs, bool normalised = false) {
+    return TestLayer(random, dtype, inputs, outputs, normalised).pack();
+  };
+  const MlpConfig good{{f32, {2, 4}}, layer(f32, 4, 6), layer(f32, 6, 3), {}, {f32, {2, 3}}};
+  EXPECT_EQ(Mlp::output_shape(good), Dims({2, 3}));
+  EXPECT_TRUE(refuses_plan<Mlp>(with(good, &MlpConfig::first, {}), {"mlp: first is missing"}));
+  EXPECT_TRUE(refuses_plan<Mlp>(with(good, &MlpConfig::x, {f32, {2, 5}}), {"first must take 5"}));
+  EXPECT_TRUE(refuses_plan<Mlp>(with(good, &MlpConfig::second, layer(f32, 5, 3)), {"second must take 6"}));
+  EXPECT_TRUE(refuses_plan<Mlp>(with(good, &MlpConfig::second, layer(f32, 6, 3, true)), {"LayerNorm"}));
+  EXPECT_TRUE(refuses_plan<Mlp>(with(good, &MlpConfig::second, layer(i8, 6, 3)), {"int8"}, Error::Kind::type));
+  EXPECT_TRUE(refuses_plan<Mlp>(with(good, &MlpConfig::residual, good.x), {"residual"}));
+  EXPECT_TRUE(refuses_plan<Mlp>(with(good, &MlpConfig::output, good.x), {"output"}));
+}
+
+}  // namespace
+}  // namespace tilewright::test
