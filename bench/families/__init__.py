@@ -1,6 +1,6 @@
 """The one list of cases. Each family is a table of the report."""
 
-from bench.families import conv, layout, matmul, swin
+from bench.families import conv, layout, matmul, swin, swin_block
 
 FAMILIES = (
     conv.CONV,
@@ -13,4 +13,6 @@ FAMILIES = (
     matmul.CUBE,
     layout.LAYOUT,
     swin.LN_QKV,
+    swin_block.ATTENTION,
+    swin_block.BLOCK,
 )

@@ -11,6 +11,7 @@ from bench.families.matmul import product
 
 CONTENDERS = ("tilewright", "onednn", "pytorch", "onnxruntime")
 WINDOW, HEAD_SIZE = 7, 32
+STAGES = ((56, 96), (28, 192), (14, 384), (7, 768))
 
 
 def reference(case: Case, inputs: Mapping[str, Array]) -> Expected:
@@ -28,13 +29,14 @@ def reference(case: Case, inputs: Mapping[str, Array]) -> Expected:
 
 def cases() -> list[Case]:
     result = []
-    for (side, channels), batch in itertools.product(((56, 96), (28, 192), (14, 384), (7, 768)), (1, 8)):
+    for (side, channels), batch in itertools.product(STAGES, (1, 8)):
         name, tokens, columns = f"ln-qkv/{side}x{side}x{channels}/batch{batch}", batch * side * side, 3 * channels
         inputs = {
             "x": Tensor("float32", (batch, side, side, channels)),
             "gamma": Tensor("float32", (channels,), low=0.5, high=1.5),
             "beta": Tensor("float32", (channels,), low=-0.2, high=0.2),
-            "weight": Tensor("int8", (columns, channels), low=-127, high=127),
+            # With more than 7 bits the rivals overflow on a CPU without VNNI.
+            "weight": Tensor("int8", (columns, channels), low=-63, high=63),
             "bias": Tensor("int32", (columns,), low=-5000, high=5000),
             "quant_scale": Tensor("float32", (channels,), low=30, high=45),
             "quant_offset": Tensor("float32", (channels,), low=-3, high=3),

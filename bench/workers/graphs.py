@@ -1,5 +1,6 @@
 """The cases as ONNX models, for ONNX Runtime and OpenVINO. A model's inputs and its output are the arrays as stored."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from onnx import helper, numpy_helper
 
 from bench.case import Array, Shape
 from bench.workers.serve import Job, order_of, stored
+from bench.workers.windows import INPUT_STEP, quantized, shift_mask
 
 
 class Graph:
@@ -84,7 +86,52 @@ def ln_qkv(g: Graph, job: Job) -> str:
     return g.transposed(g.add("Reshape", x, (windows, tokens, 3, heads, head_size)), (2, 0, 3, 1, 4))
 
 
-BUILDERS = {builder.__name__: builder for builder in (conv3d, matmul, trans_data, ln_qkv)}
+def swin_block(g: Graph, job: Job, int8: bool = False) -> str:
+    (batch, side, _, channels), window, shift = job["x"].shape, job.integer("window"), job.integer("shift")
+    heads, across = len(job["bias"]), side // window
+
+    def layer(x: str, name: str) -> str:
+        if not int8:
+            return g.add("Add", g.add("MatMul", x, job[f"{name}_weight"].T), job[f"{name}_bias"])
+        levels = np.array(INPUT_STEP, np.float32), np.array(128, np.uint8)
+        values, scale = quantized(job[f"{name}_weight"])
+        x = g.add("DequantizeLinear", g.add("QuantizeLinear", x, *levels), *levels)
+        weight = g.add("DequantizeLinear", values.T, scale, np.zeros(len(scale), np.int8), axis=1)
+        return g.add("Add", g.add("MatMul", x, weight), job[f"{name}_bias"])
+
+    def normal(x: str, name: str) -> str:
+        return g.add("LayerNormalization", x, job[f"{name}_gamma"], job[f"{name}_beta"])
+
+    def roll(x: str, by: int) -> str:
+        for axis in (1, 2) if by else ():
+            x = g.add(
+                "Concat", g.add("Slice", x, (by,), (side,), (axis,)), g.add("Slice", x, (0,), (by,), (axis,)), axis=axis
+            )
+        return x
+
+    x = g.input("x")
+    y = g.add("Reshape", roll(normal(x, "qkv"), shift), (batch * across, window, across, window * channels))
+    y = layer(g.add("Reshape", g.transposed(y, (0, 2, 1, 3)), (-1, window**2, channels)), "qkv")
+    y = g.transposed(g.add("Reshape", y, (-1, window**2, 3, heads, channels // heads)), (2, 0, 3, 1, 4))
+    q, k, v = (g.add("Gather", y, np.array(part)) for part in range(3))
+    scores = g.add(
+        "MatMul", g.add("Mul", q, np.array((channels // heads) ** -0.5, np.float32)), g.transposed(k, (0, 1, 3, 2))
+    )
+    scores = g.add("Add", scores, np.tile(job["bias"] + shift_mask(side, window, shift), (batch, 1, 1, 1)))
+    y = g.transposed(g.add("MatMul", g.add("Softmax", scores), v), (0, 2, 1, 3))
+    y = layer(g.add("Reshape", y, (-1, window**2, channels)), "projection")
+    y = g.transposed(g.add("Reshape", y, (batch * across, across, window, window * channels)), (0, 2, 1, 3))
+    x = g.add("Add", x, roll(g.add("Reshape", y, job["x"].shape), -shift))
+    return g.add("Add", x, layer(g.add("Gelu", layer(normal(x, "first"), "first")), "second"))
+
+
+def swin_block_int8(g: Graph, job: Job) -> str:
+    return swin_block(g, job, int8=True)
+
+
+BUILDERS: dict[str, Callable[[Graph, Job], str]] = {
+    builder.__name__: builder for builder in (conv3d, matmul, trans_data, ln_qkv, swin_block, swin_block_int8)
+}
 
 
 def build(operator: str, job: Job) -> tuple[bytes, list[str]]:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from bench.case import Array
 from bench.contenders import UnsupportedError
+from bench.workers import pytorch_swin
 from bench.workers.copies import strided_copies
 from bench.workers.serve import THREADS, Job, Routes, serve
 
@@ -104,4 +105,8 @@ def ln_qkv(job: Job) -> Routes:
 warnings.filterwarnings("ignore", "torch.quantize_per_tensor")
 torch.set_num_threads(THREADS)
 with torch.inference_mode():
-    serve(torch.__version__, {f.__name__: f for f in (conv3d, matmul, trans_data, ln_qkv)}, to_numpy)
+    serve(
+        torch.__version__,
+        {f.__name__: f for f in (conv3d, matmul, trans_data, ln_qkv, *pytorch_swin.OPERATORS)},
+        to_numpy,
+    )

@@ -107,10 +107,54 @@ Routes ln_qkv(const Job& job) {
   return packed_route(plan, args, &tw::SwinLnQkvQuantArgs::weight);
 }
 
+Routes window_attention(const Job& job) {
+  const tw::WindowAttentionArgs args{tensor(job, "q"), tensor(job, "k"), tensor(job, "v"), tensor(job, "bias"),
+                                     tensor(job, "y")};
+  return route(tw::WindowAttention({args.q.desc(), args.k.desc(), args.v.desc(), args.bias.desc(), args.output.desc(),
+                                    job["y"].shape[1], job.integer("window"), job.integer("shift")}),
+               args);
+}
+
+template <bool int8>
+Routes swin_block(const Job& job) {
+  const std::array<std::string, 4> names{"qkv", "projection", "first", "second"};
+  const tw::SwinBlockArgs args{tensor(job, "x"), tensor(job, "bias"), tensor(job, "y")};
+  tw::SwinBlockConfig config{.x = args.x.desc(),
+                             .bias = args.bias.desc(),
+                             .output = args.output.desc(),
+                             .heads = job["bias"].shape[0],
+                             .size = job["x"].shape[1],
+                             .window = job.integer("window"),
+                             .shift = job.integer("shift")};
+  const std::array layers{&config.qkv, &config.projection, &config.first, &config.second};
+  std::vector<tw::LayerTensors> floats;
+  std::vector<tw::Calibration> seen;
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    const auto part = [&](const char* suffix) { return tensor(job, names[index] + suffix); };
+    floats.push_back({part("_weight"), part("_bias"), {part("_gamma"), part("_beta")}});
+    *layers[index] = tw::Layer(floats.back());
+    seen.emplace_back(layers[index]->inputs());
+  }
+  if (int8) {
+    tw::SwinBlock(config).observe(args, {seen[0], seen[1], seen[2], seen[3]});
+    for (std::size_t index = 0; index < names.size(); ++index) {
+      *layers[index] =
+          tw::Layer(seen[index].quantize(floats[index].weight, floats[index].bias).tensors(floats[index].norm));
+    }
+  }
+  return route(tw::SwinBlock(config), args);
+}
+
 }  // namespace
 
 int main() {
   bench::serve({std::string(tw::version()) + " " + std::string(tw::name_of(tw::default_isa())),
-                {{"conv3d", conv3d}, {"matmul", matmul}, {"trans_data", trans_data}, {"ln_qkv", ln_qkv}},
+                {{"conv3d", conv3d},
+                 {"matmul", matmul},
+                 {"trans_data", trans_data},
+                 {"ln_qkv", ln_qkv},
+                 {"window_attention", window_attention},
+                 {"swin_block", swin_block<false>},
+                 {"swin_block_int8", swin_block<true>}},
                 [](const std::string& dtype) { return tw::measure_peak(dtype_of(dtype)); }});
 }
