@@ -81,6 +81,13 @@ class Call {
     return static_cast<const Operator&>(*cached);
   }
 
+  /// For a plan that holds Layers, which a cache would keep alive. Such plans are cheap to make.
+  template <typename Operator, typename Config>
+  [[nodiscard]] Operator uncached_plan(const Config& config) const {
+    if (dry_run_ != nullptr) dry_run_->stop(std::make_shared<const Operator>(config));
+    return Operator(config);
+  }
+
   /// The weight argument of a run: `tensor`, which input() gave for `value`, or its packed form if that is a Constant.
   Weight weight(const WeightedPlan& plan, nb::handle value, const ConstTensor& tensor);
 

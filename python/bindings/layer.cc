@@ -36,7 +36,7 @@ nb::object apply(Call& call, Config config, const Values& values) {
   config.activation = read_activation(call, "activation", values.activation);
   const Output y = call.output(values.out, {config.x.dtype, Operator::output_shape(config)}, values.out_dtype);
   config.output = y.desc();
-  call.run(Operator(config), LinearArgs{x, residual.tensor, y.tensor});
+  call.run(call.uncached_plan<Operator>(config), LinearArgs{x, residual.tensor, y.tensor});
   return call.result(y);
 }
 

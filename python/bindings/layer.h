@@ -1,5 +1,4 @@
-// Layers and calibrations as arguments. Plans on layers are cheap to make and keep the layers alive, so they are never
-// cached.
+// Layers and calibrations as arguments.
 #pragma once
 
 #include "call.h"

@@ -35,7 +35,7 @@ nb::object swin_block(nb::handle x, nb::handle qkv, nb::handle projection, nb::h
   read_windows(call, {size, window, shift, roll_first}, config);
   const Output y = call.output(out, {config.x.dtype, config.x.shape}, out_dtype);
   config.output = y.desc();
-  const SwinBlock plan(config);
+  const auto plan = call.uncached_plan<SwinBlock>(config);
   const SwinBlockArgs args{input, added.tensor, y.tensor};
   observe.is_none() ? call.run(plan, args) : run_observed(call, plan, args, observe);
   return call.result(y);

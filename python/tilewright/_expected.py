@@ -1,16 +1,26 @@
 """What each operator should return for arguments that it accepts, from the float64 reference.
 
 The functions have the operators' names and parameters, but for `out_dtype` and `out`. Nothing is rounded.
+A reference.Layer stands for a tilewright.Layer.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilewright import _reference as reference
 from tilewright._norm import Norm
-from tilewright._reference import Array
+from tilewright._reference import Array, Layer, Windows
+
+
+def rounded_tolerance(weight_dtypes: Iterable[str]) -> float:
+    """The error that passes where an operator rounds activations to its weights' types.
+
+    Through a chain of bfloat16 layers the roundings add up. Float32 and float64 put a few int8 values on different
+    sides of a tie.
+    """
+    return max(({"bfloat16": 1e-2, "int8": 2e-3}.get(name, 0.0) for name in weight_dtypes), default=0.0)
 
 
 def error(result: Array, expected: Array) -> float:
@@ -163,16 +173,35 @@ def trans_data(
     return reference.store(reference.load(x, src, shape, groups), dst, c0 or (32 if x.itemsize == 1 else 16), groups)
 
 
-def swin_ln_qkv_quant(
-    x: Array, weight: Array, dequant_scale: Array, size: Any, window: Any, shift: Any = 0, **rest: Any
+swin_ln_qkv = swin_ln_qkv_quant = reference.swin_ln_qkv_quant
+
+
+def window_attention(
+    q: Array, k: Array, v: Array, bias: Array | None = None, scale: float | None = None, **windows: Any
 ) -> Array:
-    """q, k and v, stacked."""
-    return reference.swin_ln_qkv_quant(
-        x,
-        weight=weight if weight.shape[1] == x.shape[-1] else weight.T,
-        dequant_scale=reference.scale_values(dequant_scale),
-        size=_per_axis(size, 2),
-        window=_per_axis(window, 2),
-        shift=_per_axis(shift, 2),
-        **rest,
-    )
+    return reference.window_attention(q, k, v, Windows(**windows), bias, scale)
+
+
+def linear(x: Array, layer: Layer, activation: Any = None, residual: Array | None = None) -> Array:
+    return reference.activate(layer(x) + (0.0 if residual is None else reference.wide(residual)), activation)
+
+
+def mlp(x: Array, first: Layer, second: Layer, activation: Any = "gelu", residual: Array | None = None) -> Array:
+    return linear(linear(x, first, activation), second, None, residual)
+
+
+def swin_block(
+    x: Array,
+    qkv: Layer,
+    projection: Layer,
+    first: Layer,
+    second: Layer,
+    heads: int,
+    bias: Array | None = None,
+    scale: float | None = None,
+    activation: Any = "gelu",
+    **windows: Any,
+) -> Array:
+    q, k, v = reference.swin_qkv(x, qkv, heads, Windows(**windows))
+    y = linear(window_attention(q, k, v, bias, scale, **windows).reshape(x.shape), projection, None, x)
+    return mlp(y, first, second, activation, y)

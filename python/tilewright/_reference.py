@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -126,7 +126,7 @@ def activate(x: Array, activation: str | tuple[str, float] | None) -> Array:
         case "silu":
             return np.asarray(x / 2 * (1 + np.tanh(x / 2)))
         case "gelu":
-            return np.asarray(x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2)))
+            return np.asarray(x / 2 * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)))
     raise ValueError(f"unknown activation {activation}")
 
 
@@ -188,32 +188,103 @@ def load(stored: Array, layout: str, shape: Sequence[int] | None = None, groups:
     return values[1:].reshape(shape)
 
 
-def swin_levels(x: Array, gamma: Array, beta: Array, quant_scale: Array, quant_offset: Array, eps: float) -> Array:
-    """The normalised tokens in steps of int8, before rounding."""
-    centred = wide(x) - wide(x).mean(-1, keepdims=True)
-    normal = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + eps)
-    return np.asarray((normal * wide(gamma) + wide(beta)) * wide(quant_scale) + wide(quant_offset))
+class Layer(NamedTuple):
+    """The arguments of tilewright.Layer."""
+
+    weight: Array
+    bias: Array | None = None
+    gamma: Array | None = None
+    beta: Array | None = None
+    eps: float = 1e-5
+    quant_scale: Array | None = None
+    quant_offset: Array | None = None
+    dequant_scale: Array | None = None
+
+    def normalise(self, x: Array) -> Array:
+        if self.gamma is None:
+            return wide(x)
+        centred = wide(x) - wide(x).mean(-1, keepdims=True)
+        normal = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + self.eps)
+        return np.asarray(normal * wide(self.gamma) + wide(self.beta))
+
+    def levels(self, normal: Array) -> Array:
+        """An int8 layer's input in steps, before rounding."""
+        return np.asarray(normal * wide(self.quant_scale) + wide(self.quant_offset))
+
+    def project(self, normal: Array) -> Array:
+        bias = 0.0 if self.bias is None else self.bias
+        if self.dequant_scale is None:
+            return matmul(normal, self.weight.T, bias)
+        return matmul(quantise(self.levels(normal)), self.weight.T, bias, scale_values(self.dequant_scale))
+
+    def __call__(self, x: Array) -> Array:
+        return self.project(self.normalise(x))
+
+
+class Windows:
+    """How maps are padded, rolled and cut. A single number stands for every axis."""
+
+    def __init__(self, size: Any, window: Any, shift: Any = 0, roll_first: bool = False) -> None:
+        rank = max(2, *map(np.size, (size, window, shift)))
+        self.size, self.window, self.shift = (np.broadcast_to(each, rank).astype(int) for each in (size, window, shift))
+        self.counts, self.roll_first = -(-self.size // self.window), roll_first
+
+    def _partition(self, padded: Array) -> Array:
+        rank, channels = len(self.size), padded.shape[-1]
+        split = padded.reshape(len(padded), *np.stack([self.counts, self.window], 1).ravel(), channels)
+        order = (0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1)
+        return split.transpose(order).reshape(-1, math.prod(self.window), channels)
+
+    def cut(self, maps: Array) -> Array:
+        """From [B,tokens,H] or [B,*size,H] to [B*windows,window tokens,H]. Padding is zero."""
+
+        def pad(x: Array) -> Array:
+            return np.pad(x, [(0, 0), *((0, more) for more in self.counts * self.window - self.size), (0, 0)])
+
+        def roll(x: Array) -> Array:
+            return np.roll(x, tuple(-self.shift), tuple(range(1, x.ndim - 1)))
+
+        maps = maps.reshape(len(maps), *self.size, maps.shape[-1])
+        return self._partition(pad(roll(maps)) if self.roll_first else roll(pad(maps)))
+
+    def join(self, windows: Array) -> Array:
+        """The inverse of cut(), as [B,tokens,H]."""
+        tokens = math.prod(self.size)
+        # Cutting each token's number shows where it went. Padding gets the number 0.
+        numbers = self.cut(np.arange(1, tokens + 1).reshape(1, tokens, 1)).ravel()
+        return windows.reshape(-1, len(numbers), windows.shape[-1])[:, np.argsort(numbers)[-tokens:]]
+
+    def masks(self) -> Array:
+        """[windows,window tokens,window tokens]."""
+        padded = self.counts * self.window
+        wrapped = self._partition(np.moveaxis(np.indices(tuple(padded)), 0, -1)[None] >= padded - self.shift)
+        return np.where((wrapped[:, :, None] != wrapped[:, None]).any(-1), -100.0, 0.0)
+
+
+def softmax(scores: Array) -> Array:
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+def swin_qkv(x: Array, layer: Layer, heads: int, windows: Windows) -> Array:
+    """q, k and v, stacked."""
+    projected = layer.project(windows.cut(layer.normalise(x)))
+    return projected.reshape(*projected.shape[:2], 3, heads, x.shape[-1] // heads).transpose(2, 0, 3, 1, 4)
 
 
 def swin_ln_qkv_quant(
-    x: Array,
-    gamma: Array,
-    beta: Array,
-    weight: Array,
-    bias: Array | None,
-    quant_scale: Array,
-    quant_offset: Array,
-    dequant_scale: Array,
-    *,
-    heads: int,
-    size: tuple[int, int],
-    window: tuple[int, int],
-    shift: tuple[int, int] = (0, 0),
-    eps: float = 1e-5,
+    x: Array, weight: Array, heads: int, size: Any, window: Any, shift: Any = 0, roll_first: bool = False, **layer: Any
 ) -> Array:
-    """q, k and v, stacked. `weight` is [3H,H]."""
-    levels = quantise(swin_levels(x, gamma, beta, quant_scale, quant_offset, eps))
-    projected = matmul(levels, weight.T, 0.0 if bias is None else bias, dequant_scale)
-    image = np.roll(projected.reshape(len(x), *size, -1), (-shift[0], -shift[1]), (1, 2))
-    cut = image.reshape(len(x), size[0] // window[0], window[0], size[1] // window[1], window[1], 3, heads, -1)
-    return cut.transpose(5, 0, 1, 3, 6, 2, 4, 7).reshape(3, -1, heads, window[0] * window[1], cut.shape[-1])
+    """q, k and v, stacked. Without the scales it is the float form."""
+    qkv = Layer(weight if weight.shape[1] == x.shape[-1] else weight.T, **layer)
+    return swin_qkv(x, qkv, heads, Windows(size, window, shift, roll_first))
+
+
+def window_attention(
+    q: Array, k: Array, v: Array, windows: Windows, bias: Array | None = None, scale: float | None = None
+) -> Array:
+    count, heads, tokens, head_size = q.shape
+    masks = windows.masks()[:, None]
+    scores = matmul(q, k.mT, scale=head_size**-0.5 if scale is None else scale) + (0.0 if bias is None else wide(bias))
+    mixed = matmul(softmax(scores + np.tile(masks, (count // len(masks), 1, 1, 1))), v)
+    return windows.join(mixed.swapaxes(1, 2).reshape(count, tokens, heads * head_size))

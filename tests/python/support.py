@@ -2,11 +2,20 @@
 
 import numpy as np
 
+import tilewright as tw
 from tilewright import _reference as reference
 
 FLOATS = ["float32", "float16", "bfloat16"]
 LAYOUTS = ["NCDHW", "NDHWC", "NDC1HWC0"]
 ACTIVATIONS = [None, "relu", "leaky_relu", ("leaky_relu", 0.3), "silu", "gelu"]
+MAPS = [
+    {"size": (14, 14), "window": 7},
+    {"size": (14, 7), "window": 7, "shift": (3, 0)},
+    {"size": (3, 3), "window": 2, "shift": 1},
+    {"size": (9, 10), "window": (4, 3), "shift": (2, 1), "roll_first": True},
+    {"size": (3, 5, 4), "window": (2, 4, 4), "shift": (1, 2, 0)},
+]
+OPERATOR_NAMES = {name for name in tw.__all__ if "out: " in (getattr(tw, name).__doc__ or "").partition("\n")[0]}
 
 
 def draw(rng, shape, dtype="float32"):
@@ -41,23 +50,43 @@ def ones(*shape, dtype="float32"):
     return np.ones(shape, dtype)
 
 
+def draw_layer(rng, inputs, outputs, dtype="float32", norm=False):
+    """A reference.Layer that keeps the size of the values that pass through it."""
+    if dtype == "int8":
+        layer = reference.Layer(
+            draw(rng, (outputs, inputs), dtype),
+            50 * draw(rng, outputs, "int32"),
+            quant_scale=rng.uniform(10, 50, inputs).astype("float32"),
+            quant_offset=draw(rng, inputs),
+            dequant_scale=(rng.uniform(2e-4, 6e-4, outputs) * inputs**-0.5).astype("float32"),
+        )
+    else:
+        layer = reference.Layer((draw(rng, (outputs, inputs)) * inputs**-0.5).astype(dtype), draw(rng, outputs, dtype))
+    return layer._replace(gamma=draw(rng, inputs), beta=draw(rng, inputs)) if norm else layer
+
+
+def draw_rows(rng, shape, dtype, layer):
+    """An input of `layer`, with no value so near a tie that float32 and float64 could round it to int8 differently."""
+    x = draw(rng, shape, dtype)
+    while layer.quant_scale is not None and (near := abs(layer.levels(layer.normalise(x)) % 1 - 0.5) < 1e-3).any():
+        x[near] = draw(rng, near.sum(), dtype)
+    return x
+
+
+def packed(arguments):
+    """With a tw.Layer for each reference.Layer."""
+    layers = {name: each for name, each in arguments.items() if isinstance(each, reference.Layer)}
+    return arguments | {name: tw.Layer(**layer._asdict()) for name, layer in layers.items()}
+
+
 def swin_arguments(rng, dtype="float32", batch=2, tokens=24, channels=24):
-    """The positional arguments, with no value so near a tie that float32 and float64 could round it differently."""
-    x = draw(rng, (batch, tokens, channels), dtype)
-    gamma, beta, offset = draw(rng, (3, channels), dtype)
-    scale = rng.uniform(10, 50, channels).astype(dtype)
-    while (near := (abs(reference.swin_levels(x, gamma, beta, scale, offset, 1e-5) % 1 - 0.5) < 1e-3).any(-1)).any():
-        x[near] = draw(rng, x[near].shape, dtype)
-    return {
-        "x": x,
-        "gamma": gamma,
-        "beta": beta,
-        "weight": draw(rng, (3 * channels, channels), "int8"),
-        "bias": 50 * draw(rng, 3 * channels, "int32"),
-        "quant_scale": scale,
-        "quant_offset": offset,
-        "dequant_scale": rng.uniform(1e-4, 1e-3, 3 * channels).astype("float32"),
-    }
+    """The positional arguments of swin_ln_qkv_quant."""
+    layer = draw_layer(rng, channels, 3 * channels, "int8", norm=True)
+    vectors = ("gamma", "beta", "quant_scale", "quant_offset")
+    layer = layer._replace(**{name: getattr(layer, name).astype(dtype) for name in vectors})
+    names = ("gamma", "beta", "weight", "bias", "quant_scale", "quant_offset", "dequant_scale")
+    x = draw_rows(rng, (batch, tokens, channels), dtype, layer)
+    return {"x": x} | {name: getattr(layer, name) for name in names}
 
 
 class Producer:

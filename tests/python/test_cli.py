@@ -16,14 +16,13 @@ from safetensors.numpy import save_file
 
 import tilewright as tw
 from command import call, error_of, facts, spawn, succeed
-from support import memory_cap, ones
+from support import OPERATOR_NAMES, memory_cap, ones
 from tilewright._cli.operators import OPERATORS
 from tilewright._demo import cases
 
 pytestmark = pytest.mark.usefixtures("folder", "one_run")
 
 each_operator = pytest.mark.parametrize("operator", OPERATORS, ids=lambda operator: operator.name)
-OPERATOR_NAMES = {name for name in tw.__all__ if "out: " in (getattr(tw, name).__doc__ or "").partition("\n")[0]}
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +39,7 @@ def test_every_operator_is_offered():
 def test_every_parameter_is_offered(operator):
     signature = operator.function.__doc__.splitlines()[0]
     offered = {each.name.partition(".")[0] for each in [*operator.tensors, *operator.settings]}
-    assert offered == set(re.findall(r"(\w+): ", signature)) - {"out"}
+    assert offered == set(re.findall(r"(\w+): ", signature)) - {"out", "observe"}
     for bundle, make in operator.bundles.items():
         fields = {each.name for each in [*operator.tensors, *operator.settings] if each.name.startswith(f"{bundle}.")}
         if inspect.isclass(make) and issubclass(make, tuple):
@@ -76,6 +75,7 @@ def test_no_arguments_give_the_help(command):
         ("plan matmul 2x-3 3x4", 2, "A: extents must be"),
         (f"plan matmul {'1x' * 12}3 3x4", 2, "at most 12 axes"),
         ("plan matmul 99999999x99999999 3x4", 2, r"at most 2\^48 elements"),
+        ("plan mlp 2x3 4x3 int8:3x4", 1, "mlp: second: an int8 weight needs quant_scale"),
         ("bench --only (", 2, "--only"),
         ("bench --json matmul 2x2 2x2", 2, "go after its name"),
         ("info 'two\nlines[bold]\x1b.npy'", 1, r"^two\\nlines\[bold\]\\x1b.npy: No such file"),
@@ -131,6 +131,12 @@ def test_plan_reaches_the_limit_of_a_tensor():
     assert facts(f"plan matmul {2**24}x{2**24} {2**24}x{2**24}")["outputs"][0]["shape"] == [2**24, 2**24]
 
 
+def test_a_plan_on_layers_runs_nothing():
+    assert facts(f"plan linear {2**40}x8 4x8")["outputs"][0]["shape"] == [2**40, 4]
+    block = facts(f"plan swin_block {2**30}x4x8 24x8 8x8 4x8 8x4 --heads 1 --size 2 --window 2")
+    assert block["outputs"][0]["shape"] == [2**30, 4, 8]
+
+
 def test_operators_run_again_after_a_plan():
     succeed("plan matmul 2x3 3x4")
     error_of(call("plan matmul 2x3 4x4"))
@@ -146,6 +152,10 @@ def test_the_examples_with_shapes_plan_and_bench(operator):
     assert 0 < case["best_seconds"] <= case["median_seconds"]
 
 
+def int8_scales(layer, inputs, outputs):
+    return f"--{layer}-quant-scale {inputs} --{layer}-quant-offset {inputs} --{layer}-dequant-scale uint64:{outputs}"
+
+
 @pytest.mark.parametrize(
     ("line", "operations"),
     [
@@ -158,6 +168,11 @@ def test_the_examples_with_shapes_plan_and_bench(operator):
         ("conv3d 1x6x5x5x5 8x1x16x16 --groups 2 --weight-layout FRACTAL_Z_3D --weight-shape 4x3x2x2x2", 192 * 4**3),
         ("conv_transpose3d 1x3x1x4x4x8 6x5x2x2x2 --layout NDC1HWC0 --stride 2", 2 * (6 * 5 * 8) * 3 * 4 * 4),
         ("group_norm 1x3x1x4x4x8 --layout NDC1HWC0 --num-groups 2 --statistics 1x6x2 --activation gelu", None),
+        ("swin_ln_qkv 1x3x5x8 8x24 --gamma 8 --beta 8 --heads 2 --size 3,5 --window 2 --shift 1 --roll-first", 5760),
+        ("window_attention 8x1x8x4 8x1x8x4 8x1x8x4 --size 3,4,3 --window 2 --shift 1 --scale 1", 4 * 36 * 4 * 8),
+        (f"linear 5x7 3x7 --dtype int8 --layer-bias 3 {int8_scales('layer', 7, 3)}", 2 * 5 * 7 * 3),
+        (f"mlp 5x7 int8:9x7 3x9 --first-bias 9 --second-bias 3 {int8_scales('first', 7, 9)}", 2 * 5 * (63 + 27)),
+        ("swin_block 2x9x8 24x8 8x8 4x8 8x4 --dtype bf16 --heads 2 --size 3 --window 2", 18 * (2 * 320 + 4 * 8 * 4)),
         ("trans_data int8:40x3x2x2 --src NCHW --dst FRACTAL_Z --groups 20 --c0 4", None),
     ],
 )

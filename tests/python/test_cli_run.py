@@ -10,7 +10,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from command import call, error_of, facts, spawn, succeed
-from support import assert_close, draw, memory_cap, ones, swin_arguments
+from support import assert_close, draw, draw_layer, memory_cap, ones, swin_arguments
+from tilewright import _expected
 from tilewright import _reference as reference
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -58,6 +59,27 @@ def test_several_results_share_a_prefix(rng):
     expected = reference.swin_ln_qkv_quant(**arguments, heads=3, size=(4, 6), window=(2, 3))
     with np.load("y.npz") as results:
         assert_close([results[f"block.{name}"] for name in "qkv"], expected, "float16")
+
+
+def test_a_block_of_int8_and_float_layers(rng):
+    x = draw(rng, (1, 5, 6, 8))
+    layers = {
+        "qkv": draw_layer(rng, 8, 24, "int8", norm=True),
+        "projection": draw_layer(rng, 8, 8, "float64"),
+        "first": draw_layer(rng, 8, 20, norm=True),
+        "second": draw_layer(rng, 20, 8, "float16"),
+    }
+    tensors = {
+        f"{name}-{field.replace('_', '-')}": value
+        for name, layer in layers.items()
+        for field, value in layer._asdict().items()
+        if isinstance(value, np.ndarray)
+    }
+    np.savez("in.npz", x=x, **tensors)
+    options = " ".join(f"in.npz:{name}" if name.endswith("weight") else f"--{name} in.npz:{name}" for name in tensors)
+    succeed(f"run swin_block in.npz:x {options} --heads 2 --size 5,6 --window 4 --shift 2 --roll-first -o y.npy")
+    expected = _expected.swin_block(x, **layers, heads=2, size=(5, 6), window=4, shift=2, roll_first=True)
+    assert_close(np.load("y.npy"), expected, "float32")
 
 
 def test_numpy_s_default_types_and_integer_scans_are_converted(rng):

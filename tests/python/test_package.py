@@ -13,6 +13,7 @@ from tilewright import _core
 
 STUB = ast.parse((files("tilewright") / "_core.pyi").read_text())
 STUB_FUNCTIONS = {node.name: node for node in STUB.body if isinstance(node, ast.FunctionDef) and node.name[0] != "_"}
+STUB_CLASSES = {node.name: node for node in STUB.body if isinstance(node, ast.ClassDef) and node.name[0] != "_"}
 
 
 def test_torch_is_never_imported(tmp_path):
@@ -27,7 +28,7 @@ def test_the_library_and_the_package_have_one_version():
 
 def test_every_binding_is_exported_and_has_a_stub():
     bound = {name for name in vars(_core) if not name.startswith("_")}
-    assert bound == set(tw.__all__) - {"__version__", "Norm"} == {*STUB_FUNCTIONS, "Constant"}
+    assert bound == set(tw.__all__) - {"__version__", "Norm"} == {*STUB_FUNCTIONS, *STUB_CLASSES}
     assert (files("tilewright") / "py.typed").is_file()
 
 
@@ -37,7 +38,21 @@ def parameters(function):
     return ast.unparse(function.args)
 
 
+def assert_same_parameters(stub, binding):
+    signature = binding.__doc__.splitlines()[0]
+    assert parameters(stub) == parameters(ast.parse(f"def {signature}: ...").body[0])
+
+
 @pytest.mark.parametrize("name", STUB_FUNCTIONS)
 def test_stub_has_the_parameters_of_the_binding(name):
-    signature = getattr(tw, name).__doc__.splitlines()[0]
-    assert parameters(STUB_FUNCTIONS[name]) == parameters(ast.parse(f"def {signature}: ...").body[0])
+    assert_same_parameters(STUB_FUNCTIONS[name], getattr(tw, name))
+
+
+@pytest.mark.parametrize("name", STUB_CLASSES)
+def test_stub_has_the_members_of_the_class(name):
+    stubs = {node.name: node for node in STUB_CLASSES[name].body if isinstance(node, ast.FunctionDef)}
+    members = vars(getattr(tw, name))
+    assert {member for member in members if member[0] != "_"} == stubs.keys() - {"__init__"}
+    for member, stub in stubs.items():
+        if not isinstance(members[member], property):
+            assert_same_parameters(stub, members[member])

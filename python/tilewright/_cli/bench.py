@@ -17,7 +17,7 @@ from tilewright._cli.plan import ShapeDType
 from tilewright._cli.signature import Request, parsed
 from tilewright._cli.terminal import AsJson, Threads, print_json, progress, tell
 from tilewright._demo import cases, measure, report
-from tilewright._demo.case import QUANTISED_TOLERANCE, Case
+from tilewright._demo.case import Case
 from tilewright._reference import Array
 
 Only = Annotated[
@@ -71,7 +71,7 @@ def built_in(context: typer.Context, only: Only = "", threads: Threads = 0, as_j
 
 def case_of(problem: Problem, check: bool, constant: bool) -> Case:
     operator, arguments = problem.operator, problem.arguments()
-    weights = [each for each in problem.inputs if each.parameter.weight]
+    weights, weight_dtypes = problem.weights, {each.type.dtype.name for each in problem.weights}
     packed = {each.parameter.name: tw.constant(arguments[each.parameter.name]) for each in weights if constant}
     keywords = operator.keywords(arguments | packed)
 
@@ -93,13 +93,13 @@ def case_of(problem: Problem, check: bool, constant: bool) -> Case:
     return Case(
         operator.name,
         f"{shapes}, {problem.plan['algorithm']}",
-        "int8" if problem.has_int8_weight else data.dtype.name,
+        "int8" if "int8" in weight_dtypes else data.dtype.name,
         run,
         error if check else None,
         operator.operations(arguments, tuple(problem.plan["results"][0]["shape"])),
         sum(each.type.nbytes for each in problem.inputs),
-        constant=bool(packed),
-        least_tolerance=QUANTISED_TOLERANCE if problem.has_int8_weight and data.dtype != np.int8 else 0.0,
+        constant=bool(packed) or tw.Layer in operator.bundles.values(),
+        least_tolerance=_expected.rounded_tolerance(weight_dtypes) if operator.rounds_activations else 0.0,
     )
 
 

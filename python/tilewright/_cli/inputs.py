@@ -22,9 +22,9 @@ def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iub"
 
 
-def placeholder(of: TensorType) -> Array:
+def placeholder(of: TensorType, value: Any = 0) -> Array:
     """What _describe_plan needs of a tensor. It takes no memory."""
-    return np.broadcast_to(np.zeros((), of.dtype), of.shape)
+    return np.broadcast_to(np.asarray(value, of.dtype), of.shape)
 
 
 def converted(values: Array, dtype: DType) -> Array:
@@ -45,18 +45,20 @@ class Input:
 
     def values(self, rng: np.random.Generator) -> Array:
         if self.stored is None:
-            return self.draw(rng)
+            return self.draw(rng, self.type.shape)
         values = self.stored.load()
         if values.dtype == self.type.dtype:
             return values
         with blaming(self.stored.location):
             return converted(values, self.type.dtype)
 
-    def draw(self, rng: np.random.Generator) -> Array:
-        shape, dtype, holds = self.type.shape, self.type.dtype, self.parameter.holds
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
+        dtype, holds = self.type.dtype, self.parameter.holds
         if holds in (Holds.SCALES, Holds.MOMENTS):
             # A quantisation scale spreads a unit normal over int8, and the others bring sums back from there.
-            middle = 1.0 if holds is Holds.MOMENTS else 32.0 if self.parameter.name == "quant_scale" else 1e-3
+            middle = {"quant_scale": 32.0, "dequant_scale": 2e-5, "scale": 1e-3}.get(
+                self.parameter.name.rpartition(".")[2], 1.0
+            )
             scales = (rng.uniform(0.5, 1.5, shape) * middle).astype(np.float32)
             return (scales.view(np.uint32) if is_integer(dtype) else scales).astype(dtype)
         if is_integer(dtype):
@@ -92,21 +94,26 @@ class Problem:
         self.operator, self.settings = request.operator, request.settings
         self.inputs: list[Input] = []
         for parameter, text in request.tensors.items():
+            int8_weight = any(
+                each.type.dtype == INT8 for each in self.weights if each.parameter.bundle == parameter.bundle
+            )
             if shape_dtype is not None and is_shape(text):
-                dtype = dtype_to_draw(parameter.holds, shape_dtype, self.has_int8_weight)
+                dtype = dtype_to_draw(parameter.holds, shape_dtype, int8_weight)
                 self.inputs.append(
                     Input(parameter, parsed(partial(parse_type, default=dtype), text, parameter.label), None)
                 )
             else:
                 stored = find_tensor(parse_location(text))
-                dtype = dtype_to_read(parameter.holds, stored.type.dtype, self.has_int8_weight)
+                dtype = dtype_to_read(parameter.holds, stored.type.dtype, int8_weight)
                 self.inputs.append(Input(parameter, TensorType(dtype, stored.type.shape), stored))
-        blanks = {each.parameter.name: placeholder(each.type) for each in self.inputs}
+        # A Layer packs its placeholders and checks its scales, so they hold a valid value.
+        rng = np.random.default_rng(0)
+        blanks = {each.parameter.name: placeholder(each.type, each.draw(rng, ())) for each in self.inputs}
         self.plan = _core._describe_plan(self.operator.function, self.operator.keywords({**blanks, **self.settings}))
 
     @property
-    def has_int8_weight(self) -> bool:
-        return any(each.parameter.weight and each.type.dtype == INT8 for each in self.inputs)
+    def weights(self) -> list[Input]:
+        return [each for each in self.inputs if each.parameter.weight]
 
     @property
     def paths(self) -> list[Path]:

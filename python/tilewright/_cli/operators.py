@@ -6,6 +6,7 @@ from dataclasses import replace
 import tilewright as tw
 from tilewright._cli.notation import parse_activation, parse_dtype, parse_integers, parse_padding
 from tilewright._cli.signature import Arguments, Holds, Operator, Setting, Tensor
+from tilewright._reference import Windows
 
 OUT_DTYPE = Setting("out_dtype", "The dtype of the result.", parse_dtype, "DTYPE")
 GROUPS = Setting("groups", "Channel groups; 1 by default.", int)
@@ -168,13 +169,46 @@ TRANS_DATA = Operator(
     ("scan.npy --src NCDHW --dst NDHWC -o last.npy", "float16:2048x2048 --src ND --dst NZ"),
 )
 
-TOKENS = Tensor("x", "[B,height*width,H] or [B,height,width,H]", place="argument")
+TOKENS = Tensor("x", "[B,tokens,H] or [B,*size,H]", place="argument")
 HEADS = Setting("heads", "Attention heads.", int, required=True)
 WINDOWS = [
-    Setting("size", "Of the map: HEIGHT,WIDTH, or one number for both.", parse_integers, required=True),
-    Setting("window", "Of a window, likewise.", parse_integers, required=True),
-    Setting("shift", "The map is first rolled back by this; 0 by default.", parse_integers),
+    Setting("size", "Of the map: HEIGHT,WIDTH, one number for both, or D,H,W.", parse_integers, required=True),
+    Setting("window", "Of a window, likewise. The map is padded to a multiple.", parse_integers, required=True),
+    Setting("shift", "The padded map is rolled back by this; 0 by default.", parse_integers),
+    Setting("roll_first", "Roll before padding, as timm does."),
 ]
+LAYER_NORM = [Tensor("gamma", "[H].", place="required"), Tensor("beta", "[H].", place="required")]
+SCORE_BIAS = Tensor("bias", "[heads,window tokens,window tokens], added to the scores.")
+SCORE_SCALE = Setting("scale", "Of the scores; 1/sqrt(head size) by default.", float, "X")
+
+
+def qkv_operations(arguments: Arguments, shape: tuple[int, ...]) -> int:
+    return int(6 * arguments["x"].size * arguments["x"].shape[-1])
+
+
+def attention_operations(arguments: Arguments, shape: tuple[int, ...]) -> int:
+    windows = Windows(arguments["size"], arguments["window"], arguments.get("shift", 0))
+    return 4 * math.prod(shape) * math.prod(windows.window.tolist())
+
+
+def layer_operations(arguments: Arguments, shape: tuple[int, ...]) -> int:
+    return 2 * math.prod(shape[:-1]) * sum(int(arguments[name].size) for name in arguments if name.endswith(".weight"))
+
+
+SWIN_LN_QKV = Operator(
+    tw.swin_ln_qkv,
+    "LayerNorm, windows and float QKV of a Swin block.",
+    [TOKENS, Tensor("weight", "[3H,H] or [H,3H]", place="argument", weight=True), *LAYER_NORM, Tensor("bias", "[3H].")],
+    [HEADS, *WINDOWS, EPS, OUT_DTYPE],
+    (
+        "tokens.npy block.npz:qkv --gamma block.npz:gamma --beta block.npz:beta --heads 3 --size 14 --window 7 "
+        "-o heads.npz",
+        "1x3136x96 288x96 --gamma 96 --beta 96 --heads 3 --size 56 --window 7 --shift 3",
+    ),
+    qkv_operations,
+    results=("q", "k", "v"),
+    rounds_activations=True,
+)
 
 SWIN_LN_QKV_QUANT = Operator(
     tw.swin_ln_qkv_quant,
@@ -182,8 +216,7 @@ SWIN_LN_QKV_QUANT = Operator(
     [
         TOKENS,
         Tensor("weight", "int8 [3H,H] or [H,3H]", Holds.INT8, "argument", weight=True),
-        Tensor("gamma", "[H].", place="required"),
-        Tensor("beta", "[H].", place="required"),
+        *LAYER_NORM,
         Tensor("bias", "int32 [3H].", Holds.BIAS),
         Tensor("quant_scale", "[H].", Holds.SCALES, "required"),
         Tensor("quant_offset", "[H].", place="required"),
@@ -196,8 +229,97 @@ SWIN_LN_QKV_QUANT = Operator(
         "1x3136x96 288x96 --gamma 96 --beta 96 --quant-scale 96 --quant-offset 96 --dequant-scale 288 "
         "--heads 3 --size 56 --window 7 --shift 3",
     ),
-    lambda arguments, shape: 6 * arguments["x"].size * arguments["x"].shape[-1],
+    qkv_operations,
     results=("q", "k", "v"),
+    rounds_activations=True,
+)
+
+WINDOW_ATTENTION = Operator(
+    tw.window_attention,
+    "Attention within shifted windows, written back as a map.",
+    [*(Tensor(name, "[B*windows,heads,window tokens,head size]", place="argument") for name in "qkv"), SCORE_BIAS],
+    [*WINDOWS, SCORE_SCALE, OUT_DTYPE],
+    (
+        "heads.npz:q heads.npz:k heads.npz:v --size 14 --window 7 -o attended.npy",
+        "64x3x49x32 64x3x49x32 64x3x49x32 --bias 3x49x49 --size 56 --window 7 --shift 3",
+    ),
+    attention_operations,
+)
+
+
+def layer_tensors(name: str, shape: str = "[N,K]", norm: bool = True) -> list[Tensor]:
+    """The fields of the tw.Layer `name`."""
+    fields = [
+        Tensor("weight", f"{shape}, floats or int8", Holds.FLOATS_OR_INT8, "argument", weight=True),
+        Tensor("bias", "One per output; int32 for an int8 weight.", Holds.BIAS),
+        *(Tensor(each, "One per input, for a LayerNorm in front.") for each in ("gamma", "beta") if norm),
+        Tensor("quant_scale", "One per input of an int8 weight.", Holds.SCALES),
+        Tensor("quant_offset", "One per input of an int8 weight."),
+        Tensor("dequant_scale", "One per output of an int8 weight.", Holds.SCALES),
+    ]
+    return [replace(each, name=f"{name}.{each.name}") for each in fields]
+
+
+ROWS = Tensor("x", "[...,K]", place="argument")
+MLP_SETTINGS = [
+    replace(EPS, name="first.eps"),
+    replace(ACTIVATION, help="relu, leaky_relu, leaky_relu:SLOPE, silu or gelu (the default)."),
+    OUT_DTYPE,
+]
+
+LINEAR = Operator(
+    tw.linear,
+    "activation(layer(X) + residual), in floats or int8.",
+    [ROWS, *layer_tensors("layer"), RESIDUAL],
+    [replace(EPS, name="layer.eps"), ACTIVATION, OUT_DTYPE],
+    ("tokens.npy block.npz:projection --residual tokens.npy -o sum.npy", "784x192 768x192 --layer-bias 768"),
+    layer_operations,
+    bundles={"layer": tw.Layer},
+    rounds_activations=True,
+)
+
+MLP = Operator(
+    tw.mlp,
+    "second(activation(first(X))) + residual.",
+    [
+        ROWS,
+        *layer_tensors("first", "[hidden,K]"),
+        *layer_tensors("second", "[N,hidden]", norm=False),
+        replace(RESIDUAL, help="Of the result's shape."),
+    ],
+    MLP_SETTINGS,
+    (
+        "tokens.npy block.npz:first block.npz:second --first-gamma block.npz:gamma --first-beta block.npz:beta "
+        "--residual tokens.npy -o sum.npy",
+        "784x192 768x192 192x768 --first-gamma 192 --first-beta 192",
+    ),
+    layer_operations,
+    bundles={"first": tw.Layer, "second": tw.Layer},
+    rounds_activations=True,
+)
+
+SWIN_BLOCK = Operator(
+    tw.swin_block,
+    "A whole Swin block, in floats or int8.",
+    [
+        TOKENS,
+        *layer_tensors("qkv", "[3H,H]"),
+        *layer_tensors("projection", "[H,H]", norm=False),
+        *layer_tensors("first", "[hidden,H]"),
+        *layer_tensors("second", "[H,hidden]", norm=False),
+        SCORE_BIAS,
+    ],
+    [HEADS, *WINDOWS, SCORE_SCALE, replace(EPS, name="qkv.eps"), *MLP_SETTINGS],
+    (
+        "tokens.npy block.npz:qkv block.npz:projection block.npz:first block.npz:second --qkv-gamma block.npz:gamma "
+        "--qkv-beta block.npz:beta --first-gamma block.npz:gamma2 --first-beta block.npz:beta2 "
+        "--heads 3 --size 14 --window 7 --shift 3 -o next.npy",
+        "1x784x192 576x192 192x192 768x192 192x768 --qkv-gamma 192 --qkv-beta 192 --first-gamma 192 --first-beta 192 "
+        "--heads 6 --size 28 --window 7 --shift 3",
+    ),
+    lambda arguments, shape: layer_operations(arguments, shape) + attention_operations(arguments, shape),
+    bundles=dict.fromkeys(("qkv", "projection", "first", "second"), tw.Layer),
+    rounds_activations=True,
 )
 
 OPERATORS = [
@@ -208,5 +330,10 @@ OPERATORS = [
     CONV_TRANSPOSE3D,
     GROUP_NORM,
     TRANS_DATA,
+    SWIN_LN_QKV,
     SWIN_LN_QKV_QUANT,
+    WINDOW_ATTENTION,
+    LINEAR,
+    MLP,
+    SWIN_BLOCK,
 ]

@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import typer
 
+import tilewright as tw
 from tilewright import _expected
-from tilewright._reference import Array
+from tilewright._reference import Array, Layer
 
 T = TypeVar("T")
 
-#: By the names of the Python function. "input_norm.eps" is a field of the named tuple `input_norm`.
+#: By the names of the Python function. "input_norm.eps" is a field of the parameter `input_norm`.
 Arguments: TypeAlias = Mapping[str, Any]
 
 
@@ -43,8 +44,13 @@ class Tensor:
     weight: bool = False
 
     @property
+    def bundle(self) -> str:
+        """The parameter that it is a field of; empty if it is one itself."""
+        return self.name.rpartition(".")[0]
+
+    @property
     def label(self) -> str:
-        return self.name.upper() if self.place == "argument" else flag_of(self.name)
+        return self.name.upper().replace(".", "_") if self.place == "argument" else flag_of(self.name)
 
     def declare(self) -> tuple[Any, object]:
         if self.place == "argument":
@@ -92,8 +98,10 @@ class Operator:
     #: Multiplies and adds of the direct method, from the arguments and the shape of the first result.
     operations: Callable[[Arguments, tuple[int, ...]], int] = lambda arguments, shape: 0
     results: Sequence[str] = ("output",)
-    #: The named tuples among the parameters.
+    #: The parameters that are objects, each with the class that takes its fields.
     bundles: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    #: Whether it may round activations to the type of a weight.
+    rounds_activations: bool = False
 
     @property
     def name(self) -> str:
@@ -102,19 +110,22 @@ class Operator:
     def result_names(self, arguments: Arguments) -> Sequence[str]:
         return (*self.results, "statistics") if arguments.get("statistics") is True else self.results
 
-    def keywords(self, arguments: Arguments) -> dict[str, Any]:
-        """The arguments as the function takes them."""
+    def keywords(self, arguments: Arguments, layer: Callable[..., Any] = tw.Layer) -> dict[str, Any]:
+        """The arguments as the function takes them, with layers made by `layer`."""
         plain = {tensor.name: None for tensor in self.tensors if "." not in tensor.name}
         plain |= {name: value for name, value in arguments.items() if "." not in name}
         for bundle, make in self.bundles.items():
             prefix = f"{bundle}."
             fields = {name.removeprefix(prefix): value for name, value in arguments.items() if name.startswith(prefix)}
             if fields:
-                plain[bundle] = make(**fields)
+                try:
+                    plain[bundle] = (layer if make is tw.Layer else make)(**fields)
+                except (TypeError, ValueError) as error:
+                    raise ValueError(f"{self.name}: {bundle}: {str(error).removeprefix('Layer: ')}") from error
         return plain
 
     def expected(self, arguments: Arguments) -> Array:
-        keywords = {name: value for name, value in self.keywords(arguments).items() if name != "out_dtype"}
+        keywords = {name: value for name, value in self.keywords(arguments, Layer).items() if name != "out_dtype"}
         result: Array = getattr(_expected, self.name)(**keywords)
         return result
 

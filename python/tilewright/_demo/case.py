@@ -6,9 +6,6 @@ from typing import Any
 
 from tilewright._reference import Array
 
-#: Where an operator rounds to int8 on the way, float32 and float64 put a few values on different sides of a tie.
-QUANTISED_TOLERANCE = 2e-3
-
 
 @dataclass(frozen=True)
 class Case:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 import tilewright as tw
+from tilewright import _expected
 from tilewright import _reference as reference
 from tilewright._demo.case import Case
 from tilewright._reference import Array
@@ -122,29 +123,72 @@ def instance_norm(side: int, channels: int) -> Case:
     )
 
 
+def swin_windows(side: int) -> dict[str, Any]:
+    return {"size": side, "window": 7, "shift": 3 if side > 7 else 0}
+
+
+def swin_case(operator: Callable[..., Any], title: str, dtype: str, operations: int, arguments: dict[str, Any]) -> Case:
+    """The weight and the layers among the arguments are packed before the timing."""
+    packed = {name: tw.Layer(**each._asdict()) for name, each in arguments.items() if isinstance(each, reference.Layer)}
+    weight = {"weight": tw.constant(arguments["weight"])} if "weight" in arguments else {}
+    return Case(
+        operator.__name__,
+        f"Swin-T {title}",
+        dtype,
+        partial(operator, **(arguments | packed | weight)),
+        against(lambda: getattr(_expected, operator.__name__)(**arguments)),
+        operations,
+        constant=bool(packed or weight),
+        least_tolerance=_expected.rounded_tolerance([dtype]),
+    )
+
+
+def draw_layer(inputs: int, outputs: int, norm: bool = False) -> reference.Layer:
+    gamma, beta = draw((2, inputs), "float32", 0.1)
+    layer = reference.Layer(draw((outputs, inputs), "float32", inputs**-0.5), draw((outputs,), "float32", 0.1))
+    return layer._replace(gamma=1 + gamma, beta=beta) if norm else layer
+
+
 def swin_stage(side: int, channels: int, batch: int) -> Case:
     x = draw((batch, side * side, channels), "float16")
     gamma, beta, offset = draw((3, channels), "float16", 0.1)
-    weight = draw((3 * channels, channels), "int8")
-    norm = (x, 1 + gamma, beta)
-    bias = draw((3 * channels,), "int32", 1000)
-    rest = (bias, np.full(channels, 32, np.float16), offset, np.full(3 * channels, 1e-4, np.float32))
-    shift = 3 if side > 7 else 0
-    geometry: dict[str, Any] = {
-        "heads": channels // 32,
-        "size": (side, side),
-        "window": (7, 7),
-        "shift": (shift, shift),
-    }
-    return Case(
-        "swin_ln_qkv_quant",
-        f"Swin-T {side}x{side}x{channels}, batch {batch}, float16 in and out",
-        "int8",
-        partial(tw.swin_ln_qkv_quant, *norm, tw.constant(weight), *rest, **geometry),
-        against(lambda: reference.swin_ln_qkv_quant(*norm, weight, *rest, **geometry)),
-        2 * x.size * 3 * channels,
-        constant=True,
+    layer = reference.Layer(
+        draw((3 * channels, channels), "int8"),
+        draw((3 * channels,), "int32", 1000),
+        1 + gamma,
+        beta,
+        quant_scale=np.full(channels, 32, np.float16),
+        quant_offset=offset,
+        dequant_scale=np.full(3 * channels, 1e-4, np.float32),
     )
+    title = f"{side}x{side}x{channels}, batch {batch}, float16 in and out"
+    arguments = {"x": x, **layer._asdict(), "heads": channels // 32, **swin_windows(side)}
+    return swin_case(tw.swin_ln_qkv_quant, title, "int8", 2 * x.size * 3 * channels, arguments)
+
+
+def swin_block_and_its_parts(side: int, channels: int) -> Iterator[Case]:
+    title, heads, windows = f"{side}x{side}x{channels}, batch 1", channels // 32, swin_windows(side)
+    x, bias = draw((1, side * side, channels), "float32"), draw((heads, 49, 49), "float32")
+    q, k, v = draw((3, (side // 7) ** 2, heads, 49, 32), "float32")
+    qkv, projection = draw_layer(channels, 3 * channels, norm=True), draw_layer(channels, channels)
+    first, second = draw_layer(channels, 4 * channels, norm=True), draw_layer(4 * channels, channels)
+    square, attention = 2 * x.size * channels, 4 * x.size * 49
+
+    front = {"x": x, "gamma": qkv.gamma, "beta": qkv.beta, "weight": qkv.weight, "bias": qkv.bias, "heads": heads}
+    yield swin_case(tw.swin_ln_qkv, title, "float32", 3 * square, front | windows)
+    yield swin_case(tw.window_attention, title, "float32", attention, {"q": q, "k": k, "v": v, "bias": bias, **windows})
+    yield swin_case(tw.linear, title, "float32", square, {"x": x, "layer": projection, "residual": x})
+    yield swin_case(tw.mlp, title, "float32", 8 * square, {"x": x, "first": first, "second": second, "residual": x})
+
+    layers = {"qkv": qkv, "projection": projection, "first": first, "second": second}
+    block = {"x": x, "bias": bias, "heads": heads, **windows}
+    floats = swin_case(tw.swin_block, title, "float32", 12 * square + attention, block | layers)
+    yield floats
+    calibrations = [tw.Calibration(layer.weight.shape[1]) for layer in layers.values()]
+    floats.run(observe=calibrations)
+    for (name, layer), calibration in zip(layers.items(), calibrations, strict=True):
+        block[name] = layer._replace(**calibration.quantize(layer.weight, layer.bias))
+    yield swin_case(tw.swin_block, f"{title}, calibrated", "int8", floats.operations, block)
 
 
 def conversion(name: str, logical: Array, src: Any, dst: Any) -> Case:
@@ -177,6 +221,7 @@ def all_cases() -> Iterator[Case]:
 
     for side, channels in ((56, 96), (28, 192), (14, 384), (7, 768)):
         yield swin_stage(side, channels, batch=8)
+    yield from swin_block_and_its_parts(28, 192)
 
     yield conversion("MRI scan", mri, "NCDHW", "NDC1HWC0")
     yield conversion("R3D", video, "NCDHW", "NDHWC")
