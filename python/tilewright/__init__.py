@@ -4,6 +4,10 @@ Arguments are NumPy arrays, PyTorch tensors or DLPack producers, with any stride
 the first argument's kind.
 """
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from tilewright._core import (
     Calibration,
     Constant,
@@ -18,6 +22,7 @@ from tilewright._core import (
     get_num_threads,
     group_norm,
     linear,
+    make_scale_word,
     matmul,
     measure_peak,
     mlp,
@@ -46,6 +51,7 @@ __all__ = [
     "get_num_threads",
     "group_norm",
     "linear",
+    "make_scale_word",
     "matmul",
     "measure_peak",
     "mlp",
@@ -57,3 +63,16 @@ __all__ = [
     "transpose_batch_matmul",
     "window_attention",
 ]
+
+
+def _import_on_first_use(name: str) -> ModuleType:
+    """`tw.torch` is imported on first use, so that importing tilewright does not import PyTorch."""
+    if name != "torch":
+        raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
+    return importlib.import_module("tilewright.torch")
+
+
+if TYPE_CHECKING:
+    from tilewright import torch as torch
+else:
+    __getattr__ = _import_on_first_use

@@ -1,0 +1,25 @@
+"""Registers operators as torch.ops.tilewright.*, which torch.compile and torch.export keep as single calls."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+
+def _refuse_gradients(name: str, *_: Any) -> None:
+    raise RuntimeError(f"tilewright::{name} is for inference, and has no gradient")
+
+
+def register(name: str, schema: str, compute: Callable[..., Any], new_result: Callable[..., Any]) -> None:
+    """`new_result` takes the arguments of `compute`, and makes a tensor of its result's shape, type and strides."""
+    qualified = f"tilewright::{name}"
+    torch.library.define(qualified, schema, tags=torch.Tag.needs_fixed_stride_order)
+    torch.library.impl(qualified, "cpu", compute)
+    torch.library.register_fake(qualified, new_result)
+    torch.library.register_autograd(qualified, partial(_refuse_gradients, name))
+
+
+def runs_directly(x: torch.Tensor) -> bool:
+    """Whether a call may save the dispatcher's time: no compiler and no tensor subclass needs to see it."""
+    return not torch.compiler.is_compiling() and type(x) is torch.Tensor and not torch._C._len_torch_dispatch_stack()

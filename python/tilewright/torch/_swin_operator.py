@@ -1,0 +1,123 @@
+"""torch.ops.tilewright.swin_block, which takes a block's weights as the model holds them."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import tilewright as tw
+from tilewright.torch._derived import derived
+from tilewright.torch._library import register
+
+LAYERS = ("qkv", "projection", "first", "second")
+INT8_FIELDS = ("weight", "bias", "quant_scale", "quant_offset", "dequant_scale")
+#: The names of a block's int8 tensors. "source" is the checksum of the float weights that they were made from.
+INT8_NAMES = (*(f"{layer}_{field}" for layer in LAYERS for field in INT8_FIELDS), "source")
+
+
+class Weights(NamedTuple):
+    name: str  #: of the block, for errors
+    matrices: list[Tensor]  #: of the four layers; qkv may come in three
+    biases: list[Tensor | None]
+    norms: list[Tensor | None]  #: gamma and beta before qkv, then before the MLP
+    eps: list[float]
+    int8: list[Tensor]  #: as in INT8_NAMES, or none
+
+    def float_layers(self) -> Iterator[tuple[Tensor, Tensor | None]]:
+        matrices, biases = self.matrices[:-3], self.biases[:-3]
+        biases = [w.new_zeros(len(w)) if bias is None else bias for w, bias in zip(matrices, biases, strict=True)]
+        yield torch.cat(matrices), torch.cat(biases)
+        yield from zip(self.matrices[-3:], self.biases[-3:], strict=True)
+
+    def checksum(self) -> int:
+        total = 0
+        for tensor in (*self.matrices, *self.biases, *self.norms):
+            if tensor is not None:
+                total = zlib.crc32(tensor.detach().contiguous().view(torch.uint8).numpy(), total)
+        return total
+
+
+class Attention(NamedTuple):
+    table: Tensor  #: [relative positions, heads]
+    index: Tensor  #: for each pair of a whole window's tokens, its row of the table
+    size: Sequence[int]
+    window: Sequence[int]
+    shift: Sequence[int]
+    scale: float
+    roll_first: bool
+
+
+def _norm(gamma: Tensor | None, beta: Tensor | None, eps: float, like: Tensor) -> dict[str, Any]:
+    ones = like.new_ones(like.shape[1])
+    return {"gamma": ones if gamma is None else gamma, "beta": 0 * ones if beta is None else beta, "eps": eps}
+
+
+def _pack(weights: Weights) -> list[tw.Layer]:
+    if not weights.int8:
+        fields = [{"weight": weight, "bias": bias} for weight, bias in weights.float_layers()]
+    elif weights.checksum() != weights.int8[-1].item():
+        raise ValueError(f"{weights.name}: its weights have changed since it was calibrated; calibrate it again")
+    else:
+        int8 = dict(zip(INT8_NAMES, weights.int8, strict=True))
+        fields = [{field: int8[f"{layer}_{field}"] for field in INT8_FIELDS} for layer in LAYERS]
+    for i in range(2):
+        fields[2 * i] |= _norm(weights.norms[2 * i], weights.norms[2 * i + 1], weights.eps[i], weights.matrices[0])
+    layers = []
+    for name, arguments in zip(LAYERS, fields, strict=True):
+        try:
+            layers.append(tw.Layer(**arguments))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{weights.name}, layer {name}: {error}") from None
+    return layers
+
+
+def packed_layers(weights: Weights) -> list[tw.Layer]:
+    tensors = (*weights.matrices, *weights.biases, *weights.norms, *weights.int8)
+    return derived(("swin", *weights.eps), tensors, lambda: _pack(weights))
+
+
+def _position_bias(table: Tensor, index: Tensor, tokens: int) -> tw.Constant:
+    """The libraries give a window that was cut down to a small map the bias of a whole window's first tokens."""
+
+    def make() -> tw.Constant:
+        rows = index.reshape(math.isqrt(index.numel()), -1)[:tokens, :tokens]
+        return tw.constant(table.detach().T[:, rows].float())
+
+    return derived(("position bias", tokens), (table, index), make)
+
+
+def swin_block(x: Tensor, weights: Weights, attention: Attention, activation: Any, observe: Any = None) -> Tensor:
+    table, index, size, window, shift, scale, roll_first = attention
+    return tw.swin_block(
+        x.contiguous(),
+        *packed_layers(weights),
+        heads=table.shape[1],
+        size=size,
+        window=window,
+        shift=shift,
+        bias=_position_bias(table, index, math.prod(window)),
+        scale=scale,
+        roll_first=roll_first,
+        activation=activation,
+        observe=observe,
+    )
+
+
+def _compute(x: Tensor, *arguments: Any) -> Tensor:
+    count = len(Weights._fields)
+    return swin_block(x, Weights(*arguments[:count]), Attention(*arguments[count:-1]), arguments[-1])
+
+
+register(
+    "swin_block",
+    "(Tensor x, str name, Tensor[] matrices, Tensor?[] biases, Tensor?[] norms, float[] eps, Tensor[] int8, "
+    "Tensor table, Tensor index, SymInt[] size, SymInt[] window, SymInt[] shift, float scale, bool roll_first, "
+    "str activation) -> Tensor",
+    _compute,
+    lambda x, *_: x.new_empty(x.shape),
+)

@@ -1,0 +1,116 @@
+"""Calibrated Swin blocks."""
+
+import copy
+import pickle
+
+import pytest
+
+import tilewright as tw
+from torch_support import (
+    THIRD_PARTY_WARNINGS,
+    SmallUNet,
+    assert_same,
+    details,
+    error,
+    nn,
+    noise,
+    randomized,
+    rewrite,
+    timm_block,
+    timm_model,
+    torch,
+    transformers_model,
+)
+
+pytestmark = THIRD_PARTY_WARNINGS
+
+BATCHES = [noise(8, 3, 32, 32, seed=seed) for seed in (2, 3)]
+X = noise(2, 3, 32, 32)
+BLOCK = "layers.0.blocks.1"
+
+
+@pytest.fixture
+def model():
+    return timm_model()
+
+
+@pytest.fixture
+def fast(model):
+    return tw.torch.optimize(model, calibration=BATCHES)
+
+
+def test_only_calibration_gives_int8(model, fast):
+    assert list(details(fast).values()).count("swin_block in int8") == 4
+    assert fast.state_dict()[f"{BLOCK}.tilewright_int8.qkv_weight"].dtype == torch.int8
+    assert 1e-4 < error(fast(X), model(X)) < 0.03
+    assert_same(tw.torch.optimize(model)(X), model(X))
+
+
+@pytest.mark.parametrize("wrap", [lambda x: (x,), lambda x: [x], lambda x: {"pixel_values": x}])
+def test_the_forms_of_a_batch(wrap):
+    model = transformers_model()
+    fast = tw.torch.optimize(model, calibration=map(wrap, BATCHES))
+    assert 1e-4 < error(fast(X).logits, model(X).logits) < 0.03
+
+
+def test_outlier_channels():
+    block, x = timm_block(), noise(4, 8, 8, 24)
+    with torch.no_grad():
+        block.norm2.weight[5] *= 200
+        block.mlp.fc1.weight[:, 5] /= 200
+    fast = tw.torch.optimize(block, calibration=[noise(16, 8, 8, 24, seed=2)])
+    assert error(fast(x) - x, block(x) - x) < 0.04
+
+
+def test_convolutions_stay_in_float():
+    model, x = SmallUNet(), noise(1, 2, 4, 6, 8)
+    assert_same(tw.torch.optimize(model, calibration=[x])(x), model(x))
+
+
+def test_a_block_that_no_batch_reaches_stays_in_float():
+    model = nn.Sequential(timm_block(), nn.Identity())
+    model[1].spare = timm_block()
+    found = details(tw.torch.optimize(model, calibration=[noise(1, 8, 8, 24)]))
+    assert found == {"0": "swin_block in int8", "1.spare": "swin_block"}
+
+
+@pytest.mark.parametrize(
+    ("calibration", "kind", "message"),
+    [
+        ([], ValueError, "calibration has no batches"),
+        (X, TypeError, r"pass a single batch as \[batch\]"),
+        ([X * torch.nan], ValueError, r"layers\.0\.blocks\.0"),
+    ],
+)
+def test_bad_calibration(model, calibration, kind, message):
+    with pytest.raises(kind, match=message):
+        tw.torch.optimize(model, calibration=calibration)
+
+
+def test_new_float_weights_need_a_new_calibration(model, fast):
+    fast(X)
+    fast.load_state_dict(randomized(model, 5).state_dict(), strict=False)
+    with pytest.raises(ValueError, match=r"layers\.0\.blocks\.0: its weights have changed since it was calibrated"):
+        fast(X)
+    other = tw.torch.optimize(fast, calibration=BATCHES)
+    assert error(other(X), model(X)) < 0.03
+    fast.load_state_dict(other.state_dict())
+    assert_same(fast(X), other(X), 0)
+
+
+def test_copies_files_and_compilers_keep_int8(fast, tmp_path):
+    tw.torch.save(fast, path := tmp_path / "model.safetensors")
+    loaded = tw.torch.load(randomized(timm_model(), 7), path)
+    exported = torch.export.export(fast, (X,)).module()
+    for other in (loaded, exported, copy.deepcopy(fast), pickle.loads(pickle.dumps(fast)), tw.torch.optimize(fast)):
+        assert_same(other(X), fast(X), 1e-6)
+
+
+@pytest.mark.parametrize("field", ["first_quant_scale", "first_dequant_scale"])
+@pytest.mark.parametrize("value", [None, 0.0, torch.nan])
+def test_missing_zero_and_nan_scales_are_refused(model, fast, tmp_path, field, value):
+    key = f"{BLOCK}.tilewright_int8.{field}"
+    tw.torch.save(fast, path := tmp_path / "model.safetensors")
+    rewrite(path, lambda tensors, _: tensors.pop(key) if value is None else tensors[key].fill_(value))
+    with pytest.raises(ValueError, match=rf"{BLOCK}.*first"):
+        tw.torch.load(model, path)
