@@ -12,13 +12,15 @@ OUT := $(BUILD)/bench
 FLAGS := -std=c++20 -O2 -fopenmp -Wall -Wextra -I$(INCLUDE) -idirafter $(RIVALS)/include
 LIBXSMM := $(shell $(CXX) -E -x c++ -include libxsmm.h /dev/null >/dev/null 2>&1 && echo libxsmm)
 ONEDNN := $(if $(wildcard $(RIVALS)/include/dnnl.hpp),onednn)
+# The rivals' Python loads the extension that was built for ours.
+PYTHON_VERSION = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')
 
 .PHONY: run workers tidy
 
 run: workers
 	@cd .. && $(PYTHON) -m bench --workers $(OUT) --rivals $(RIVALS) $(value ARGS)
 
-workers: $(addprefix $(OUT)/,tilewright memcpy onednn $(LIBXSMM))
+workers: $(addprefix $(OUT)/,tilewright memcpy onednn $(LIBXSMM)) $(RIVALS)/models-ready
 
 # A rival's file is checked only where its headers are installed.
 tidy:
@@ -28,9 +30,15 @@ tidy:
 $(RIVALS)/ready:
 	$(if $(CONDA),,$(error The rivals come from conda-forge: install micromamba, mamba or conda))
 	test -d $(RIVALS)/conda-meta || $(CONDA) create --yes --quiet --prefix $(RIVALS) --override-channels \
-		--channel conda-forge python=3.11 pip pytorch-cpu onednn
+		--channel conda-forge python=$(PYTHON_VERSION) pip pytorch-cpu onednn
 	$(RIVALS)/bin/python -m pip install --quiet ml_dtypes onnx onnxruntime
 	$(RIVALS)/bin/python -m pip install --quiet --no-deps openvino
+	touch $@
+
+$(RIVALS)/models-ready: $(RIVALS)/ready
+	$(RIVALS)/bin/python -c 'import torchvision' 2>/dev/null || $(CONDA) install --yes --quiet --prefix $(RIVALS) \
+		--override-channels --channel conda-forge pytorch-cpu torchvision
+	$(RIVALS)/bin/python -m pip install --quiet dynamic-network-architectures einops monai safetensors timm
 	touch $@
 
 $(OUT)/%.o: workers/%.cc workers/serve.h

@@ -40,7 +40,7 @@ def choose(filters: Sequence[str], names: Sequence[str]) -> list[dict[Case, list
             chosen = [name for name in case.contenders if name in names]
             if chosen and (not filters or any(re.search(text, case.name) for text in filters)):
                 group = groups.setdefault(case.baseline or case, {})
-                if case.baseline and "tilewright" in chosen:
+                if case.baseline and {"tilewright", "tilewright-torch"} & set(chosen):
                     group[case.baseline] = list(
                         dict.fromkeys([case.baseline.contenders[0], *group.get(case.baseline, [])])
                     )

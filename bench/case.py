@@ -66,7 +66,7 @@ class Case:
     operator: str  #: the function of each worker that prepares it
     inputs: Mapping[str, Tensor]
     output: Tensor
-    reference: Callable[["Case", Mapping[str, Array]], Expected]
+    reference: Callable[["Case", Mapping[str, Array]], Expected] | str  #: or the contender whose first route is right
     contenders: Sequence[str]
     options: Mapping[str, int | str | Shape] = field(default_factory=dict)
     operations: int = 0  #: of the plain algorithm; a multiply-add is two
@@ -74,6 +74,7 @@ class Case:
     tolerance: float | None = None  #: relative L2; by default the promise for the output's type
     avx2: bool = False  #: forces AVX2 on the contenders, which must be able to obey
     effort: float = 1  #: scales the time spent on it
+    thorough: bool = False  #: every contender takes every turn, however far behind it is
     #: A case whose first contender's time, times `baseline_factor`, ours is compared with. The two run interleaved.
     baseline: "Case | None" = None
     baseline_factor: float = 1

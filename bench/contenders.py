@@ -34,6 +34,7 @@ class Contender:
 CONTENDERS = {
     "tilewright": Contender("Tilewright", "native", "tilewright", "ours"),
     "tilewright-python": Contender("Tilewright, Python", "venv", "tilewright", "ours"),
+    "tilewright-torch": Contender("Tilewright, optimize", "rivals", "tilewright_torch", "ours"),
     "onednn": Contender("oneDNN", "native", "onednn"),
     "libxsmm": Contender("libxsmm", "native", "libxsmm"),
     "pytorch": Contender("PyTorch", "rivals", "pytorch"),
@@ -54,6 +55,7 @@ class FailedError(Exception):
 
 
 def environment(contender: Contender, threads: int, avx2: bool) -> dict[str, str]:
+    root = Path(__file__).parents[1]
     result = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
     result |= {
         # With glibc's defaults, a library that allocates its result faults in fresh pages on every call.
@@ -61,7 +63,7 @@ def environment(contender: Contender, threads: int, avx2: bool) -> dict[str, str
         # NumPy alone would ask for huge pages.
         "NUMPY_MADVISE_HUGEPAGE": "0",
         "OMP_NUM_THREADS": str(threads),
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(root), str(root / "python"), os.environ.get("PYTHONPATH")])),
     }
     if contender.openmp:  # Binding holds the main thread to one core, and the threads of any other pool inherit that.
         result |= {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}

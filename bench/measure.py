@@ -72,7 +72,12 @@ def write_inputs(case: Case, job: int, workers: Workers) -> Expected:
         flat = tensor.random(name)
         flat.view(np.uint8).tofile(workers.folder / f"{job}.{name}")
         inputs[name] = tensor.view(flat)
-    return case.reference(case, inputs)
+    if callable(case.reference):
+        return case.reference(case, inputs)
+    worker = workers.get(case.reference)
+    worker.ask("prepare", job, describe(case))
+    worker.ask("check", job, 0)
+    return ..., case.output.view(np.fromfile(workers.folder / f"{job}.y", case.output.numpy_dtype))
 
 
 def error_of(case: Case, job: int, workers: Workers, expected: Expected) -> float:
@@ -118,7 +123,7 @@ def has_a_chance(entry: Entry, entries: Sequence[Entry]) -> bool:
         return False
     rivals = [other.least for other in others if CONTENDERS[other.contender].role == "rival"]
     cheap_or_ours = entry.least < LONG_SECONDS or CONTENDERS[entry.contender].role == "ours"
-    return cheap_or_ours or entry.least <= margin * min(rivals, default=math.inf)
+    return entry.case.thorough or cheap_or_ours or entry.least <= margin * min(rivals, default=math.inf)
 
 
 def measure(group: Mapping[Case, Sequence[str]], workers: Workers, effort: Effort) -> list[Result]:
@@ -126,9 +131,10 @@ def measure(group: Mapping[Case, Sequence[str]], workers: Workers, effort: Effor
     results = {case: Result(case.name, case.operations) for case in group}
     entries: list[Entry] = []
     for job, (case, names) in enumerate(group.items()):
-        expected = write_inputs(case, job, workers)
+        expected = None
         for name in names:
             try:
+                expected = expected or write_inputs(case, job, workers)
                 entries += enter(case, job, name, workers, expected)
             except UnsupportedError as reason:
                 results[case].skipped[name] = str(reason)

@@ -70,6 +70,8 @@ def family_table(family: Family, results: Sequence[Result]) -> Table:
         "Share of peak": lambda result: percent(result.share_of_peak()),
         "Speed-up on best rival": lambda result: number(result.speedup(), "x"),
         "Time over baseline": lambda result: number(result.slowdown(), "x"),
+        "Peak MB": lambda result: number(result.workspace("tilewright-torch") or None, scale=1e-6),
+        "PyTorch's peak MB": lambda result: number(result.workspace("pytorch") or None, scale=1e-6),
     }
     columns = {"Case": [result.name.removeprefix(f"{family.name}/") for result in results]}
     columns |= {each.title: [time_cell(result, name, scale) for result in results] for name, each in CONTENDERS.items()}

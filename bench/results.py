@@ -18,7 +18,7 @@ class Timing:
     seconds: float  #: the median of `rounds`; without any, the route was hopeless and this is its one cold call
     route: str
     error: float
-    workspace: int  #: bytes; only Tilewright's C++ worker reports it
+    workspace: int  #: bytes: of Tilewright's C++ worker, or for a model that asks, its process's peak memory
     rounds: list[float] = field(default_factory=list)  #: the median of each turn
 
 
@@ -41,7 +41,8 @@ class Result:
             (name for name in names if name in self.timings), key=lambda n: self.timings[n].seconds, default=None
         )
 
-    def speedup(self, rivals: Collection[str] = RIVALS, ours: str = "tilewright") -> float | None:
+    def speedup(self, rivals: Collection[str] = RIVALS, ours: str | None = None) -> float | None:
+        ours = ours or self.best(("tilewright", "tilewright-torch"))
         return ratio(self.seconds(self.best(rivals)), self.seconds(ours))
 
     def slowdown(self) -> float | None:
@@ -50,8 +51,8 @@ class Result:
     def share_of_peak(self, name: str | None = "tilewright") -> float | None:
         return ratio(ratio(self.operations, self.seconds(name)), self.peak)
 
-    def workspace(self) -> int | None:
-        return self.timings["tilewright"].workspace if "tilewright" in self.timings else None
+    def workspace(self, name: str = "tilewright") -> int | None:
+        return self.timings[name].workspace if name in self.timings else None
 
 
 def ratio(a: float | None, b: float | None) -> float | None:
@@ -73,6 +74,10 @@ FIGURES = {
     "speedup": Figure(Result.speedup, True),
     "speedup over frameworks": Figure(lambda r: r.speedup(("pytorch", "onnxruntime")), True),
     "speedup in Python": Figure(lambda r: r.speedup(("pytorch", "numpy", "onnxruntime"), "tilewright-python"), True),
+    "speedup over PyTorch": Figure(lambda r: r.speedup(("pytorch",)), True),
+    "speedup over runtimes": Figure(lambda r: r.speedup(("onnxruntime", "openvino")), True),
+    "model's speedup over baseline": Figure(lambda r: ratio(r.baseline_seconds, r.seconds("tilewright-torch")), True),
+    "memory against PyTorch": Figure(lambda r: ratio(r.workspace("tilewright-torch"), r.workspace("pytorch")), False),
     "slowdown": Figure(Result.slowdown, False),
     "slowdown against NumPy": Figure(lambda r: ratio(r.seconds("tilewright-python"), r.seconds("numpy")), False),
     "time": Figure(lambda r: ratio(r.seconds(), 1e-6), False, " us"),

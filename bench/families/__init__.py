@@ -1,6 +1,6 @@
 """The one list of cases. Each family is a table of the report."""
 
-from bench.families import conv, layout, matmul, swin, swin_block
+from bench.families import conv, layout, matmul, model, swin, swin_block
 
 FAMILIES = (
     conv.CONV,
@@ -15,4 +15,5 @@ FAMILIES = (
     swin.LN_QKV,
     swin_block.ATTENTION,
     swin_block.BLOCK,
+    model.MODEL,
 )

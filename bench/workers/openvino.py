@@ -4,26 +4,25 @@ The argument "pinned" makes it compute in the case's type. With "default" it may
 """
 
 import sys
+from collections.abc import Sequence
 from functools import partial
 
 import openvino
 
 from bench.contenders import UnsupportedError
 from bench.workers.graphs import BUILDERS, build
+from bench.workers.models import onnx_file
 from bench.workers.serve import THREADS, Job, Routes, serve, stored
 
 TYPES = {"float32": openvino.Type.f32, "bfloat16": openvino.Type.bf16, "float16": openvino.Type.f16}
 core = openvino.Core()
 
 
-def prepare(operator: str, job: Job) -> Routes:
-    dtype = job["y"].dtype.name
+def route(model: bytes | str, inputs: Sequence[str], job: Job, dtype: str | None, note: str = "") -> Routes:
+    """Without `dtype` OpenVINO chooses the precision."""
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS}
-    if sys.argv[1] == "pinned":
+    if dtype:
         settings["INFERENCE_PRECISION_HINT"] = TYPES[dtype]
-    elif dtype != "float32":
-        raise UnsupportedError("the default matters only to float32")
-    model, inputs = build(operator, job)
     compiled = core.compile_model(core.read_model(model), "CPU", settings)
     request = compiled.create_infer_request()
     for name in [*inputs, "y"]:
@@ -31,7 +30,30 @@ def prepare(operator: str, job: Job) -> Routes:
         bits = array.view(f"u{array.itemsize}")
         request.set_tensor(name, openvino.Tensor(bits, openvino.Shape(array.shape), TYPES[array.dtype.name]))
     precision = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-    return {f"in {precision}": partial(request.infer, share_outputs=True)}
+    return {f"in {precision}{note}": partial(request.infer, share_outputs=True)}
 
 
-serve(openvino.__version__.split("-")[0], {name: partial(prepare, name) for name in BUILDERS}, lambda _: None)
+def precision_of(job: Job) -> str | None:
+    dtype = job["y"].dtype.name
+    if sys.argv[1] != "pinned" and dtype != "float32":
+        raise UnsupportedError("the default matters only to float32")
+    return dtype if sys.argv[1] == "pinned" else None
+
+
+def prepare(operator: str, job: Job) -> Routes:
+    return route(*build(operator, job), job, precision_of(job))
+
+
+def model(job: Job) -> Routes:
+    if "int8" not in job.options:
+        return route(onnx_file(job, "float32"), ["x"], job, precision_of(job))
+    quantized = onnx_file(job, "static-int8")
+    return {
+        **route(onnx_file(job, "float32"), ["x"], job, None),
+        **route(quantized, ["x"], job, None, " and int8"),
+        **route(quantized, ["x"], job, "float32", " and int8"),
+    }
+
+
+version = openvino.__version__.split("-")[0]
+serve(version, {"model": model, **{name: partial(prepare, name) for name in BUILDERS}}, lambda _: None)

@@ -1,6 +1,7 @@
 """PyTorch in eager mode. Constant weights are packed with the operators that its compiler would use."""
 
 import warnings
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -10,8 +11,9 @@ from torch.nn import functional
 
 from bench.case import Array
 from bench.contenders import UnsupportedError
-from bench.workers import pytorch_swin
+from bench.workers import networks, pytorch_swin
 from bench.workers.copies import strided_copies
+from bench.workers.models import peak_memory
 from bench.workers.serve import THREADS, Job, Routes, serve
 
 
@@ -101,12 +103,21 @@ def ln_qkv(job: Job) -> Routes:
     return {"qlinear": run}
 
 
+def model(job: Job) -> Routes:
+    name, x = job.options["network"], tensor(job["x"])
+    network = networks.build(name)
+    routes = {form: partial(networks.prepare(network, form), x) for form in networks.pytorch_forms(job)}
+    if "memory" in job.options:
+        job.peak_memory = min(peak_memory(job, form) for form in routes)
+    return routes
+
+
 # It is deprecated, but nothing else in eager mode quantises in one pass.
 warnings.filterwarnings("ignore", "torch.quantize_per_tensor")
 torch.set_num_threads(THREADS)
 with torch.inference_mode():
     serve(
         torch.__version__,
-        {f.__name__: f for f in (conv3d, matmul, trans_data, ln_qkv, *pytorch_swin.OPERATORS)},
+        {f.__name__: f for f in (conv3d, matmul, trans_data, ln_qkv, model, *pytorch_swin.OPERATORS)},
         to_numpy,
     )

@@ -37,6 +37,7 @@ class Job(dict[str, Array]):
 
     def __init__(self, name: str, words: Iterator[str]) -> None:
         self.options: dict[str, str] = {}
+        self.peak_memory = 0  #: bytes, where a contender measures it
         for kind in words:
             key = next(words)
             if kind == "option":
@@ -98,7 +99,7 @@ def serve(
                 job = Job(name, iter(items))
                 routes = operators[operator](job)
                 jobs[name] = job, list(routes.values())
-                return [field for route in routes for field in (route, 0)]
+                return [field for route in routes for field in (route, job.peak_memory)]
             case ["check", name, route]:
                 return [check(name, jobs[name][0]["y"], jobs[name][1][int(route)], to_numpy)]
             case ["time", name, route, samples, calls]:

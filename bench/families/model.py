@@ -1,0 +1,60 @@
+"""Whole networks, as their own packages build them, with random weights. workers/networks.py has the constructors."""
+
+from dataclasses import replace
+
+from bench.case import Case, Family, Shape, Target, Tensor
+
+CONTENDERS = ("pytorch", "tilewright-torch", "onnxruntime", "openvino", "openvino-default")
+
+
+def network(name: str, x: Shape, y: Shape, variant: str = "", **options: int) -> Case:
+    return Case(
+        f"model/{name}{variant}/f32",
+        "model",
+        {"x": Tensor("float32", x)},
+        Tensor("float32", y),
+        "pytorch",
+        CONTENDERS,
+        {"network": name, **options},
+        tolerance=1e-4,
+        effort=40,
+        thorough=True,
+    )
+
+
+def cases() -> list[Case]:
+    result = [
+        network("nnunet", (1, 1, 128, 128, 128), (1, 3, 128, 128, 128), memory=1),
+        network("segresnet", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96)),
+        network("swinunetr", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96)),
+        network("r3d-18", (1, 3, 16, 112, 112), (1, 400)),
+    ]
+    for batch in (1, 8):
+        floats = network("swin-t", (batch, 3, 224, 224), (batch, 1000), f"/batch{batch}")
+        # The rivals may take any precision here, so OpenVINO's default is one of its routes.
+        int8 = replace(
+            floats,
+            name=floats.name.replace("f32", "int8"),
+            contenders=CONTENDERS[:-1],
+            options={**floats.options, "int8": 1},
+            tolerance=0.05,
+            baseline=floats,
+        )
+        result += [floats, int8]
+    return result
+
+
+MODEL = Family(
+    "model",
+    "Whole models",
+    cases,
+    (
+        Target("nnU-Net against PyTorch", "nnunet", "speedup over PyTorch", each=2.5),
+        Target("nnU-Net against OpenVINO and ONNX Runtime", "nnunet", "speedup over runtimes", each=1.8),
+        Target("nnU-Net's peak memory against PyTorch's", "nnunet", "memory against PyTorch", each=1),
+        Target("SegResNet, SwinUNETR, R3D-18 against PyTorch", "segresnet|unetr|r3d", "speedup over PyTorch", each=1.8),
+        Target("Swin-T in float32 against PyTorch", "swin-t.*f32", "speedup over PyTorch", each=1.5),
+        Target("Swin-T in int8 against PyTorch in float32", "int8", "model's speedup over baseline", each=4),
+        Target("Swin-T in int8 against any rival in any precision", "int8", each=1.3),
+    ),
+)

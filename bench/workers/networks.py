@@ -1,0 +1,134 @@
+"""The networks of the model family, with the same weights in every process.
+
+As a program, `memory|export NETWORK FORM SHAPE...` prints the peak memory of one form, or writes FORM.onnx.
+"""
+
+import copy
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import nn
+
+from bench.case import Shape
+from bench.workers.serve import Job
+
+
+def build(name: str) -> Any:
+    """Each package is imported only for its own network, so that it counts in no other's memory."""
+    torch.manual_seed(0)
+    match name:
+        case "nnunet":
+            from dynamic_network_architectures.architectures.unet import PlainConvUNet
+
+            network = PlainConvUNet(
+                input_channels=1,
+                n_stages=6,
+                features_per_stage=(32, 64, 128, 256, 320, 320),
+                conv_op=nn.Conv3d,
+                kernel_sizes=3,
+                strides=(1, 2, 2, 2, 2, 2),
+                n_conv_per_stage=2,
+                num_classes=3,
+                n_conv_per_stage_decoder=2,
+                conv_bias=True,
+                norm_op=nn.InstanceNorm3d,
+                norm_op_kwargs={"affine": True},
+                nonlin=nn.LeakyReLU,
+                nonlin_kwargs={"inplace": True},
+            )
+        case "segresnet" | "swinunetr":
+            from monai.networks.nets import SegResNet, SwinUNETR
+
+            network = (SegResNet if name == "segresnet" else SwinUNETR)(in_channels=1, out_channels=2)
+        case "r3d-18":
+            from torchvision.models.video import r3d_18
+
+            network = r3d_18()
+        case "swin-t":
+            from timm import create_model
+
+            network = create_model("swin_tiny_patch4_window7_224")
+        case _:
+            raise ValueError(f"no network is named {name}")
+    return network.eval()
+
+
+def calibration(shape: Shape) -> list[Any]:
+    """Drawn as the timed input is, but other values."""
+    return [2 * torch.rand(shape, generator=torch.Generator().manual_seed(seed)) - 1 for seed in range(4)]
+
+
+def pytorch_forms(job: Job) -> list[str]:
+    """The first is the network as it was built."""
+    if "int8" not in job.options:
+        return ["float32", "channels-last"]
+    return ["float32", "dynamic-int8", *["bfloat16"] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
+
+
+def prepare(network: Any, form: str) -> Callable[[Any], Any]:
+    """A function from a dense float32 input to a dense float32 result."""
+    match form:
+        case "channels-last":
+            volumes = any(isinstance(module, nn.Conv3d) for module in network.modules())
+            layout = torch.channels_last_3d if volumes else torch.channels_last
+            network = copy.deepcopy(network).to(memory_format=layout)
+            return lambda x: network(x.contiguous(memory_format=layout)).contiguous()
+        case "bfloat16":
+            network = copy.deepcopy(network).bfloat16()
+            return lambda x: network(x.bfloat16()).float()
+        case "dynamic-int8":
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # It is deprecated, but eager mode has no other.
+                network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
+        case "optimized":
+            import tilewright.torch
+
+            network = tilewright.torch.optimize(network)
+    return lambda x: network(x)
+
+
+def print_peak_memory(name: str, form: str, shape: Shape) -> None:
+    run = prepare(build(name), form)
+    with torch.inference_mode():
+        for _ in range(2):
+            run(torch.rand(shape))
+    print(1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]))
+
+
+def export(name: str, form: str, shape: Shape) -> None:
+    """The int8 forms are made from float32.onnx, by ONNX Runtime's tools. They cover the products with a weight."""
+    if form == "float32":
+        with torch.no_grad():
+            names = {"input_names": ["x"], "output_names": ["y"]}
+            torch.onnx.export(build(name), (torch.rand(shape),), "float32.onnx", dynamo=False, **names)
+        return
+    from onnxruntime import quantization
+
+    quantization.quant_pre_process("float32.onnx", "prepared.onnx", skip_symbolic_shape=True)
+    common = {"op_types_to_quantize": ["MatMul"], "per_channel": True, "extra_options": {"MatMulConstBOnly": True}}
+    if form == "dynamic-int8":
+        quantization.quantize_dynamic("prepared.onnx", f"{form}.onnx", **common)
+        return
+    import onnx
+
+    graph = onnx.load("prepared.onnx").graph
+    weights = {tensor.name for tensor in graph.initializer}
+    products = [node.name for node in graph.node if node.op_type == "MatMul" and node.input[1] in weights]
+    batches = iter({"x": x.numpy()} for x in calibration(shape))
+    reader = SimpleNamespace(get_next=lambda: next(batches, None))
+    unsigned = quantization.QuantType.QUInt8
+    quantization.quantize_static(
+        "prepared.onnx", f"{form}.onnx", reader, activation_type=unsigned, nodes_to_quantize=products, **common
+    )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    command, network_name, network_form, *extents = sys.argv[1:]
+    {"memory": print_peak_memory, "export": export}[command](network_name, network_form, tuple(map(int, extents)))
