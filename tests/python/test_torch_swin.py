@@ -106,7 +106,7 @@ def test_timm_at_changing_sizes():
     assert not declined(fast)
 
 
-@pytest.mark.filterwarnings("ignore:torch.searchsorted")
+@pytest.mark.filterwarnings("ignore::UserWarning:timm")
 def test_timm_after_set_input_size():
     model = timm_model()
     fast = check(model, noise(1, 3, 32, 32))
