@@ -47,6 +47,24 @@ TEST(Matmul, ManySmallMatrices) {
   });
 }
 
+TEST(Matmul, ManyRowsWithASmallRightSide) {
+  check_problems(60, [](Random& random) {
+    const std::int64_t depth = random.extent(random.pick({12, 130}));
+    const ProductSize size{random.integer(65, 400), depth, random.extent(std::min<std::int64_t>(300, 4000 / depth))};
+    return matmul_problem(random, draw_matmul_spec(random, size, 1));
+  });
+}
+
+// Strides are drawn, so in about one of five the batch is an operand's innermost axis.
+TEST(Matmul, LongBatch) {
+  check_problems(150, [](Random& random) {
+    const std::int64_t batch = random.pick({4, 7, 16, 19});
+    const std::int64_t depth = random.extent(20);
+    return matmul_problem(
+        random, {{batch, random.extent(20), depth}, {batch, depth, random.extent(40)}, draw_product_types(random)});
+  });
+}
+
 TEST(Matmul, HighestRank) {
   check_problems(20, [](Random& random) {
     MatmulSpec spec = draw_matmul_spec(random, {2, 3, 5}, 0);

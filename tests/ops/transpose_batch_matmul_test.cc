@@ -37,6 +37,21 @@ TEST(TransposeBatchMatmul, EveryCombinationOfPermutations) {
   });
 }
 
+// The sizes are too large for the output, x1 and x2 in turn to be transposed whole.
+TEST(TransposeBatchMatmul, BatchLastIsCutIntoTiles) {
+  check_problems(24, [](Random& random) {
+    const auto size = random.pick<ProductSize>({{130, 3, 110}, {53, 290, 9}, {9, 290, 70}, {9, 900, 17}});
+    Spec spec{random.pick({16, 19}), size, draw_product_types(random), {2, 0, 1}, {2, 1, 0}, {1, 2, 0}};
+    spec.types.scale.reset();
+    return transpose_batch_matmul_problem(random, spec);
+  });
+  const TensorDesc x(f32, {64, 64, 16});
+  EXPECT_EQ(TransposeBatchMatmul(
+                {.x1 = x, .x2 = x, .output = x, .perm_x1 = {2, 0, 1}, .perm_x2 = {2, 0, 1}, .perm_y = {1, 2, 0}})
+                .algorithm(),
+            "interleaved");
+}
+
 TEST(TransposeBatchMatmul, ScaleJoinsBatchAndColumns) {
   check_problems(100, [](Random& random) {
     Spec spec = draw_small(random);

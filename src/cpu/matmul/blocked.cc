@@ -49,12 +49,12 @@ class BlockedMatmul final : public Routine {
     const Index pitch = panels_.pitch_in_place();
     if (whole_.rows <= most_rows_in_place && std::abs(pitch) <= widest_in_place) weight_pitch_ = pitch;
     const Index strip_steps = std::min(strip, whole_.rows) * panels_.block_steps();
-    const double bytes = static_cast<double>(problem.a.batch.extent()) *
-                         static_cast<double>(whole_.rows + whole_.columns) *
-                         static_cast<double>(problem.a.columns.extent() * left_.from_size);
     // Listing what comes next takes a few hundred cycles.
-    prefetches_ =
-        bytes > static_cast<double>(level2_cache_size()) && strip_steps * most_.columns / kernels.lanes > 4096;
+    if (strip_steps * most_.columns / kernels.lanes > 4096) {
+      caches_filled_ =
+          static_cast<double>(problem.a.batch.extent()) * static_cast<double>(whole_.rows + whole_.columns) *
+          static_cast<double>(problem.a.columns.extent() * left_.from_size) / static_cast<double>(level2_cache_size());
+    }
     tile_lanes_ = kernels.lanes * kernels.lanes * 3 / 2;
     const bool shares = problem.b.batch.extent() == 1 && panels_.size() <= most_shared_bytes;
     needs_ = {buffers({strip, panels_.width()}).size, buffers(most_).size,
@@ -84,6 +84,7 @@ class BlockedMatmul final : public Routine {
     // Small products go several to a task.
     const Index together =
         down * across == 1 ? 1 + static_cast<Index>(least_work_per_thread / 2 / (work_ + 100)) : Index{1};
+    const bool prefetches = caches_filled_ > scratch.workers;
     const Index parts = batch * down * across;
     const auto part_of = [&](Index index) {
       const Quotient column = divide(index, across);
@@ -95,8 +96,9 @@ class BlockedMatmul final : public Routine {
       const PanelSource source{packed, operands.data[b_operand], scratch.of(worker) + map.panels, weight_pitch_};
       const Range some = piece_of({0, parts}, together, task);
       for (Index index = some.begin; index < some.end; ++index) {
-        compute(operands, source, part_of(index), prefetches_ ? part_of(std::min(index + 1, parts - 1)) : Part{},
-                scratch.of(worker), map);
+        compute(operands, source, part_of(index),
+                prefetches ? std::optional(part_of(std::min(index + 1, parts - 1))) : std::nullopt, scratch.of(worker),
+                map);
       }
     });
   }
@@ -192,8 +194,9 @@ class BlockedMatmul final : public Routine {
     coming.spread_over(rows.size() * panels_.steps(block) * part.columns.size() / tile_lanes_);
   }
 
-  void compute(const Operands& operands, const PanelSource& source, const Part& part, const Part& next_part,
-               std::byte* scratch, const Buffers& map) const {
+  /// Without `next_part`, nothing is prefetched.
+  void compute(const Operands& operands, const PanelSource& source, const Part& part,
+               const std::optional<Part>& next_part, std::byte* scratch, const Buffers& map) const {
     const Block left =
         problem_.a.block(operands.data[a_operand], part.product, part.rows, {0, problem_.a.columns.extent()});
     const Block output = output_.block(operands, part.product, part.rows, part.columns);
@@ -211,13 +214,13 @@ class BlockedMatmul final : public Routine {
          .strip = strip_for(part.rows.size()),
          .sums = sums,
          .sums_hold_all_rows = sums_in_output_ || panels_.blocks() > 1,
-         .lookahead = prefetches_ ? coming.spread_over(0) : nullptr,
+         .lookahead = next_part ? coming.spread_over(0) : nullptr,
          .rounded = rounds_in_kernel_
                         ? reinterpret_cast<std::uint16_t*>(output.data) + part.rows.begin * pitch + output.columns.begin
                         : nullptr,
          .rounded_pitch = pitch},
         [&](Range rows, Index block) {
-          if (prefetches_) list_coming(operands, source, part, next_part, rows, block, coming);
+          if (next_part) list_coming(operands, source, part, *next_part, rows, block, coming);
           return gather(left.part(rows, panels_.depth_of(block)), panels_.steps(block), scratch + map.left);
         },
         [&](Range rows, Sums done) {
@@ -237,8 +240,8 @@ class BlockedMatmul final : public Routine {
   bool rounds_in_kernel_;
   double work_;  // vector operations in one product
   Index weight_pitch_ = 0;
-  bool prefetches_;
-  Index tile_lanes_;  // multiplies in one step of a full register tile
+  double caches_filled_ = 0;  // by the inputs, if prefetching them could pay
+  Index tile_lanes_;          // multiplies in one step of a full register tile
   ScratchNeeds needs_;
 };
 

@@ -9,6 +9,9 @@ namespace {
 
 using Matrices = MatmulProblem::Matrices;
 
+/// Up to this on every side, any set-up costs more than it saves.
+constexpr Index tiny_side = 64;
+
 bool is_plain(const Matrices& matrices) { return matrices.rows.is_plain() && matrices.columns.is_plain(); }
 
 /// Whether a product of `few` rows gains from streaming the other operand, whose axes are `depth` and `many`.
@@ -18,31 +21,50 @@ bool is_thin(Index few, const Axis& depth, const Axis& many, Index lanes, bool s
   // Each dot product ends in a sum across the lanes. Panels would instead waste lanes, or cost a transpose.
   constexpr Index lane_sum_cost = 8;
   const Index vectors = ceil_div(depth.extent(), lanes);
-  return depth.inner().stride == 1 &&
-         few * (vectors + lane_sum_cost) < (swapped ? depth.extent() : vectors * (few + 5));
+  if (depth.inner().stride != 1) return false;
+  // Swapped results must be transposed as well.
+  return swapped ? few * (vectors + 2 * lane_sum_cost) < depth.extent()
+                 : few * (vectors + lane_sum_cost) < vectors * (few + 5);
+}
+
+bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
+  const Index rows = problem.a.rows.extent();
+  const Index depth = problem.a.columns.extent();
+  const Index columns = problem.b.columns.extent();
+  if (problem.a.dtype == DType::i8 || !is_plain(problem.a) || !is_plain(problem.output) ||
+      problem.output.columns.extent() != columns) {
+    return false;
+  }
+  constexpr Index most_right = 8192;
+  const Index vectors = ceil_div(columns, kernels.lanes);
+  if (std::max({rows, depth, columns}) > tiny_side &&
+      (rows <= thin_side || vectors * kernels.lanes > most_right / depth))
+    return false;
+  // Beyond this, multiplying in pairs wins back the cost of packing.
+  constexpr Index most_widened = 2048;
+  return multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group == 1 ||
+         rows <= most_widened / (depth * vectors);
 }
 
 }  // namespace
+
+std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const Kernels& kernels) {
+  return is_small(problem, kernels) ? plan_small_matmul(problem, kernels) : plan_blocked_matmul(problem, kernels);
+}
 
 std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels) {
   const Index rows = problem.a.rows.extent();
   const Index depth = problem.a.columns.extent();
   const Index columns = problem.b.columns.extent();
-  if (problem.a.dtype == DType::i8 || rows == 0 || depth == 0 || columns == 0)
-    return plan_blocked_matmul(problem, kernels);
+  if (rows == 0 || depth == 0 || columns == 0) return plan_blocked_matmul(problem, kernels);
 
-  if (std::max({rows, depth, columns}) <= small_side && is_plain(problem.a) && is_plain(problem.output) &&
-      problem.output.columns.extent() == columns) {
-    // Beyond this, multiplying in pairs wins back the cost of packing.
-    constexpr Index most_widened = 2048;
-    const bool pairs = multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group > 1;
-    if (!pairs || rows * depth * ceil_div(columns, kernels.lanes) <= most_widened)
-      return plan_small_matmul(problem, kernels);
-  }
   const bool swapped = columns < rows;
   const bool thin = swapped ? is_thin(columns, problem.a.columns, problem.a.rows, kernels.lanes, true)
                             : is_thin(rows, problem.b.rows, problem.b.columns, kernels.lanes, false);
-  return thin ? plan_thin_matmul(problem, kernels, swapped) : plan_blocked_matmul(problem, kernels);
+  const bool tiny = std::max({rows, depth, columns}) <= tiny_side && is_small(problem, kernels);
+  if (thin && !tiny && problem.a.dtype != DType::i8) return plan_thin_matmul(problem, kernels, swapped);
+  if (auto interleaved = plan_interleaved_matmul(problem, kernels)) return interleaved;
+  return plan_tiled_matmul(problem, kernels);
 }
 
 MatmulOutput::MatmulOutput(const MatmulProblem& problem, const Kernels& kernels)

@@ -15,9 +15,15 @@ std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels
 /// Any problem: packs the right side into panels, and gathers the left a strip at a time.
 std::unique_ptr<Routine> plan_blocked_matmul(const MatmulProblem& problem, const Kernels& kernels);
 
-/// Floats with plain axes and no side longer than this: no packing, and many products to a kernel call.
-inline constexpr Index small_side = 64;
+/// Floats with plain axes and a right side that stays in the level 1 cache: no packing, and many products to a call.
 std::unique_ptr<Routine> plan_small_matmul(const MatmulProblem& problem, const Kernels& kernels);
+
+/// One of the two above. The choice does not depend on the layout of the right side.
+std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const Kernels& kernels);
+
+/// For a problem with no empty side. Null unless the batch is the innermost axis of an operand, and tiles of several
+/// products fit in the cache.
+std::unique_ptr<Routine> plan_interleaved_matmul(const MatmulProblem& problem, const Kernels& kernels);
 
 /// Floats with at most this many rows, or columns if `swapped`. The other operand has plain axes, one of them
 /// contiguous, and is read once.
@@ -50,6 +56,7 @@ class DenseWeight final : public Packing {
   [[nodiscard]] Index size() const override;
   void pack(std::byte* weight, std::byte* to, const Threads& threads) const override;
 
+  [[nodiscard]] const MatmulProblem::Matrices& dense() const { return dense_; }
   [[nodiscard]] const MatmulProblem::Matrices& layout(const Operands& operands) const {
     return operands.packed != nullptr ? dense_ : given_;
   }

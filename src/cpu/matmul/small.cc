@@ -11,10 +11,13 @@ using Matrices = MatmulProblem::Matrices;
 /// The floats of the operands that one kernel call takes, so that they stay in the level 1 cache.
 constexpr Index chunk_floats = 4096;
 
-/// Moves evenly spaced matrices to or from a dense buffer, in one call where they follow each other.
+/// A taller product is cut into bands of a multiple of this many rows, which suits every register tile.
+constexpr Index band_unit = 24;
+constexpr Index tallest_whole = 64;
+
+/// Moves `rows` of evenly spaced matrices to or from a dense buffer, in one call where they follow each other.
 template <class Copy>
-void for_each_stretch(const Matrices& layout, const Run& matrices, const Copy& copy) {
-  const Index rows = layout.rows.extent();
+void for_each_stretch(const Matrices& layout, const Run& matrices, Index rows, const Copy& copy) {
   const Index row = rows > 1 ? layout.rows.inner().stride : matrices.stride;
   if (matrices.stride == rows * row && layout.columns.inner().stride == 1)
     return copy(matrices.offset, row, 0, matrices.length * rows);
@@ -40,53 +43,66 @@ class SmallMatmul final : public Routine {
         columns_(problem.b.columns.extent()),
         // Whole vectors are faster to load and store, and dense rows are faster to convert.
         pitch_(columns_ > kernels.lanes ? round_up(columns_, kernels.lanes) : columns_),
-        chunk_(std::max<Index>(1, chunk_floats / (rows_ * depth_ + (depth_ + rows_) * pitch_))),
-        work_(static_cast<double>((rows_ + 1) * (depth_ + 2) * ceil_div(columns_, kernels.lanes))),
+        band_(
+            rows_ <= tallest_whole
+                ? rows_
+                : std::min(rows_, even_piece(rows_, std::max(band_unit, chunk_floats / (depth_ + pitch_)), band_unit))),
+        bands_(ceil_div(rows_, band_)),
+        chunk_(bands_ > 1 ? 1 : std::max<Index>(1, chunk_floats / (rows_ * depth_ + (depth_ + rows_) * pitch_))),
+        work_(static_cast<double>((band_ + 1) * (depth_ + 2) * ceil_div(columns_, kernels.lanes))),
         per_task_(round_up(1 + static_cast<Index>(least_work_per_thread / work_), chunk_)) {
     ScratchMap map;
-    left_at_ = map.add(chunk_ * rows_ * depth_ * word_size);
+    left_at_ = map.add(chunk_ * band_ * depth_ * word_size);
     right_at_ = map.add(chunk_ * depth_ * pitch_ * word_size);
-    sums_at_ = map.add(chunk_ * rows_ * pitch_ * word_size);
+    sums_at_ = map.add(chunk_ * band_ * pitch_ * word_size);
     vectors_at_ = map.add(2 * columns_ * word_size);
     needs_ = {map.size(), map.size()};
   }
 
   [[nodiscard]] std::string_view name() const override { return "small"; }
   [[nodiscard]] std::string tiles() const override {
-    return join(rows_, " rows x ", columns_, " columns, whole products ",
-                std::min(per_task_, problem_.a.batch.extent()), " at a time");
+    return join(band_, " rows x ", columns_, " columns, ", std::min(per_task_, problem_.a.batch.extent() * bands_),
+                " at a time");
   }
   [[nodiscard]] ScratchNeeds needs() const override { return needs_; }
   [[nodiscard]] const Packing* packing() const override { return &weight_; }
 
   void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
-    const Index batch = problem_.a.batch.extent();
-    const Scratch scratch(workspace, needs_, workers_for(work_ * static_cast<double>(batch), threads), false);
-    for_each_task(threads, scratch.workers, batch <= per_task_ ? 1 : ceil_div(batch, per_task_),
-                  [&](Index task, int worker) {
-                    Range products = piece_of({0, batch}, per_task_, task);
-                    while (products.size() > 0) products.begin += compute_some(operands, products, scratch.of(worker));
-                  });
+    const Index bands = problem_.a.batch.extent() * bands_;
+    const Scratch scratch(workspace, needs_, workers_for(work_ * static_cast<double>(bands), threads), false);
+    // Where a right side must be converted, a task's bands share that.
+    const Index each =
+        bands_ > 1 ? even_piece(bands, std::max(per_task_, ceil_div(bands_, 4 * scratch.workers))) : per_task_;
+    for_each_task(threads, scratch.workers, bands <= each ? 1 : ceil_div(bands, each), [&](Index task, int worker) {
+      const Range own = piece_of({0, bands}, each, task);
+      for (Index band = own.begin; band < own.end;) {
+        const Quotient at = bands_ > 1 ? divide(band, bands_) : Quotient{band, 0};
+        band += compute_some(operands, {at.whole, at.whole + own.end - band}, piece_of({0, rows_}, band_, at.rest),
+                             band > own.begin && at.rest > 0, scratch.of(worker));
+      }
+    });
   }
 
  private:
   static SmallArgs::Matrices<const float> as_floats(const Converter& widen, const std::byte* data,
-                                                    const Matrices& layout, Run matrices, Index pitch,
-                                                    std::byte* buffer) {
+                                                    const Matrices& layout, Run matrices, Index rows, Index pitch,
+                                                    std::byte* buffer, bool held) {
     if (is_row_major_float(layout)) {
       return {reinterpret_cast<const float*>(data) + matrices.offset, matrices.stride, layout.rows.inner().stride};
     }
     if (matrices.stride == 0) matrices.length = 1;
     auto* to = reinterpret_cast<float*>(buffer);
-    for_each_stretch(layout, matrices, [&](Index offset, Index row, Index first, Index rows) {
+    if (held) return {to, 0, pitch};
+    for_each_stretch(layout, matrices, rows, [&](Index offset, Index row, Index first, Index count) {
       widen.kernel({data + offset * widen.from_size, row, layout.columns.inner().stride, to + first * pitch, pitch, 1,
-                    rows, layout.columns.extent()});
+                    count, layout.columns.extent()});
     });
-    return {to, matrices.stride == 0 ? 0 : layout.rows.extent() * pitch, pitch};
+    return {to, matrices.stride == 0 ? 0 : rows * pitch, pitch};
   }
 
-  /// Computes the first of `products`, as many as are evenly spaced and fit in a chunk. Returns their number.
-  Index compute_some(const Operands& operands, Range products, std::byte* scratch) const {
+  /// Computes `rows` of the first of `products`, as many as are evenly spaced and fit in a chunk. Returns their number.
+  /// With `same_right`, the last call on this scratch had the same right side.
+  Index compute_some(const Operands& operands, Range products, Range rows, bool same_right, std::byte* scratch) const {
     const Matrices& b = weight_.layout(operands);
     const Matrices& y = problem_.output;
     const Run matrix = problem_.b_matrix.run_at(products.begin);
@@ -97,26 +113,30 @@ class SmallMatmul final : public Routine {
                                : Run{right.offset, matrix.stride == 1 ? right.length : 1, right.stride};
     const Index count = std::min({products.size(), chunk_, matrix.length, left.length, right.length, to.length});
     left.length = right.length = to.length = count;
+    left.offset += rows.begin * problem_.a.rows.inner().stride;
+    to.offset += rows.begin * y.rows.inner().stride;
 
     const bool plain = !problem_.bias && !problem_.scale;
     const bool in_output = is_row_major_float(y);
     const SmallArgs::Matrices<float> sums =
-        in_output ? SmallArgs::Matrices<float>{reinterpret_cast<float*>(operands.data[output_operand]) + to.offset,
-                                               to.stride, y.rows.inner().stride}
-                  : SmallArgs::Matrices<float>{reinterpret_cast<float*>(scratch + sums_at_), rows_ * pitch_, pitch_};
-    kernel_({as_floats(left_, operands.data[a_operand], problem_.a, left, depth_, scratch + left_at_),
-             as_floats(right_, DenseWeight::data(operands), b, right, pitch_, scratch + right_at_), sums, count, rows_,
-             depth_, columns_});
+        in_output
+            ? SmallArgs::Matrices<float>{reinterpret_cast<float*>(operands.data[output_operand]) + to.offset, to.stride,
+                                         y.rows.inner().stride}
+            : SmallArgs::Matrices<float>{reinterpret_cast<float*>(scratch + sums_at_), rows.size() * pitch_, pitch_};
+    kernel_(
+        {as_floats(left_, operands.data[a_operand], problem_.a, left, rows.size(), depth_, scratch + left_at_, false),
+         as_floats(right_, DenseWeight::data(operands), b, right, depth_, pitch_, scratch + right_at_, same_right),
+         sums, count, rows.size(), depth_, columns_});
     if (plain && !in_output) {
-      for_each_stretch(y, to, [&](Index offset, Index row, Index first, Index rows) {
+      for_each_stretch(y, to, rows.size(), [&](Index offset, Index row, Index first, Index some) {
         narrow_.kernel({sums.data + first * pitch_, pitch_, 1, operands.data[output_operand] + offset * narrow_.to_size,
-                        row, y.columns.inner().stride, rows, columns_});
+                        row, y.columns.inner().stride, some, columns_});
       });
     }
     for (Index at = 0; !plain && at < count; ++at) {
       output_.scatter()({reinterpret_cast<std::byte*>(sums.data + at * sums.matrix), sums.row},
                         output_.epilogue(operands, products.begin + at, {0, columns_}, scratch + vectors_at_),
-                        output_.block(operands, products.begin + at, {0, rows_}, {0, columns_}));
+                        output_.block(operands, products.begin + at, rows, {0, columns_}));
     }
     return count;
   }
@@ -130,8 +150,10 @@ class SmallMatmul final : public Routine {
   SmallKernel kernel_;
   Index rows_, depth_, columns_;
   Index pitch_;  // of the right side and the sums in their buffers
+  Index band_;   // rows
+  Index bands_;  // in one product
   Index chunk_;
-  double work_;  // vector operations in one product
+  double work_;  // vector operations in one band
   Index per_task_;
   Index left_at_, right_at_, sums_at_, vectors_at_;
   ScratchNeeds needs_;
