@@ -41,8 +41,12 @@ endfunction()
 
 tilewright_add_test(core
   core/dtype_test.cc core/format_test.cc core/plan_test.cc core/scale_word_test.cc core/tensor_test.cc
-  core/threads_test.cc reference/reference_test.cc)
+  reference/reference_test.cc)
+tilewright_add_test(threads core/threads_test.cc)
+target_link_libraries(threads_test PRIVATE OpenMP::OpenMP_CXX)
+tilewright_add_test(process core/process_test.cc)
 tilewright_add_test(allocation core/allocation_test.cc)
+target_link_options(allocation_test PRIVATE LINKER:--wrap=posix_memalign)
 tilewright_add_test(machine core/machine_test.cc)
 tilewright_add_test(matmul ops/matmul_test.cc ops/batch_matmul_test.cc ops/transpose_batch_matmul_test.cc)
 tilewright_add_test(trans_data ops/trans_data_test.cc)
@@ -56,6 +60,8 @@ tilewright_add_test(conv_transpose3d ops/conv_transpose3d_test.cc)
 tilewright_add_test(group_norm ops/group_norm_test.cc ops/activation_test.cc)
 tilewright_add_test(swin ops/swin_ln_qkv_quant_test.cc ops/window_attention_test.cc)
 tilewright_add_test(swin_block ops/linear_test.cc ops/swin_block_test.cc ops/calibration_test.cc)
+tilewright_add_test(differential differential/differential_test.cc differential/draws.cc differential/kernel_counts.cc)
+target_include_directories(differential_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 tilewright_add_test(hard_cases ops/hard_cases_test.cc)
 
 if(TILEWRIGHT_COMPAT)

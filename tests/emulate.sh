@@ -26,11 +26,11 @@ if [[ $1 == arm ]]; then
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DTILEWRIGHT_WERROR=ON \
     -DTILEWRIGHT_TESTS=ON -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
     -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
-  cmake --build "$build" --parallel "$jobs" --target {core,machine,cker}_test "${operators[@]/%/_test}"
+  cmake --build "$build" --parallel "$jobs" --target {core,threads,machine,cker}_test "${operators[@]/%/_test}"
   export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
-  run_on qemu-aarch64 neoverse-n1 "${operators[@]}" core machine compat/cker
+  run_on qemu-aarch64 neoverse-n1 "${operators[@]}" core threads machine compat/cker
   run_on qemu-aarch64 cortex-a53 machine matmul swin
 else
-  run_on qemu-x86_64 Nehalem "${operators[@]}" core machine
+  run_on qemu-x86_64 Nehalem "${operators[@]}" core threads machine
   run_on qemu-x86_64 max machine matmul swin
 fi

@@ -20,6 +20,8 @@ namespace detail {
 template <class... Parts>
 [[gnu::noinline]] std::string join(const Parts&... parts) {
   std::ostringstream text;
+  // A stream would swallow std::bad_alloc, and a packing key that is cut short could match another.
+  text.exceptions(std::ios::badbit);
   (text << ... << parts);
   return text.str();
 }

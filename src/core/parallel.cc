@@ -16,6 +16,7 @@ namespace {
 using detail::Index;
 
 std::atomic<int> chosen_count{0};
+std::atomic<bool> sharing_small_work{false};
 
 // A child of fork() inherits OpenMP's record of a pool whose threads are gone, and would wait for them for ever.
 std::atomic<bool> forked{false};
@@ -71,6 +72,14 @@ Threads::Threads(int count, ParallelFor parallel_for) : count_(count), parallel_
   detail::require(count >= 1 && count <= max_threads, "Threads: the count must be from 1 to ", max_threads, ", got ",
                   count);
 }
+
+int detail::workers_for(double work, const Threads& threads) {
+  if (sharing_small_work) return threads.count();
+  if (work < 2 * least_work_per_thread) return 1;
+  return static_cast<int>(std::min(work / least_work_per_thread, static_cast<double>(threads.count())));
+}
+
+void detail::share_small_work(bool on) { sharing_small_work = on; }
 
 void detail::run_on_workers(const Threads& threads, int workers, Index tasks,
                             const std::function<void(Index, int)>& task) {

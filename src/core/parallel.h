@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "core/integers.h"
@@ -11,10 +12,10 @@ namespace tilewright::detail {
 inline constexpr double least_work_per_thread = 12000;
 
 /// How many of `threads` to use on `work` vector operations.
-inline int workers_for(double work, const Threads& threads) {
-  if (work < 2 * least_work_per_thread) return 1;
-  return static_cast<int>(std::min(work / least_work_per_thread, static_cast<double>(threads.count())));
-}
+int workers_for(double work, const Threads& threads);
+
+/// Makes workers_for() give every thread to any work, so that tests can split small problems.
+void share_small_work(bool on);
 
 void run_on_workers(const Threads& threads, int workers, Index tasks, const std::function<void(Index, int)>& task);
 

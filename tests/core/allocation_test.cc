@@ -1,7 +1,9 @@
-// This program replaces operator new, to count its calls.
+// This program replaces operator new and wraps posix_memalign, to count their calls and to make them fail.
 #include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <new>
+#include <thread>
 
 #include "support/differential.h"
 #include "support/problems/any.h"
@@ -10,14 +12,23 @@
 namespace {
 
 std::atomic<int> allocations{0};
+std::atomic<int> failing{-1};
+
+bool granted() { return allocations++ != failing; }
 
 }  // namespace
 
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
+extern "C" int __real_posix_memalign(void** memory, std::size_t alignment, std::size_t size);
+extern "C" int __wrap_posix_memalign(void** memory, std::size_t alignment, std::size_t size) {
+  return granted() ? __real_posix_memalign(memory, alignment, size) : ENOMEM;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
 // The array and nothrow forms call these.
 void* operator new(std::size_t size, std::align_val_t alignment) {
-  ++allocations;
   const auto unit = static_cast<std::size_t>(alignment);
-  void* memory = std::aligned_alloc(unit, (size / unit + 1) * unit);
+  void* memory = granted() ? std::aligned_alloc(unit, (size / unit + 1) * unit) : nullptr;
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }
@@ -63,6 +74,41 @@ TEST(Allocation, NoneInASecondRunOnTheThreadsOwnWorkspace) {
     const Call call = problem.call();
     planned.run(call);
     EXPECT_EQ(allocations_in([&] { planned.run(call); }), 0);
+  });
+}
+
+/// Runs `action` with its first allocation failing, then its second, and so on until none does. Each failure must be
+/// thrown as std::bad_alloc, after which `check` runs.
+void fail_each_allocation(const std::function<void()>& action, const std::function<void()>& check) {
+  for (int granted = 0;; ++granted) {
+    bool thrown = false;
+    failing = allocations + granted;
+    try {
+      action();
+    } catch (const std::bad_alloc&) {
+      thrown = true;
+    }
+    const bool failed = allocations > failing;
+    failing = -1;
+    ASSERT_EQ(thrown, failed) << "at allocation " << granted;
+    if (!failed) return;
+    check();
+  }
+}
+
+TEST(Allocation, FailureIsThrownAndNothingIsWritten) {
+  for_each_operator(1, [](Problem& problem) {
+    Call call = problem.call();
+    const auto plan_pack_and_run = [&] {
+      const Planned planned = problem.plan();
+      if (planned.pack) call.packed = planned.pack({});
+      planned.run(call);
+    };
+    // A new thread has no workspace of its own yet.
+    std::thread([&] {
+      fail_each_allocation(plan_pack_and_run, [&] { EXPECT_TRUE(problem.outputs_untouched()); });
+    }).join();
+    EXPECT_TRUE(problem.outputs_are_right());
   });
 }
 

@@ -1,7 +1,10 @@
 #include "tilewright/threads.h"
 
+#include <omp.h>
+
 #include <thread>
 
+#include "support/compare.h"
 #include "support/differential.h"
 #include "support/problems/any.h"
 #include "support/refusal.h"
@@ -50,8 +53,9 @@ TEST(Threads, CallersPoolGetsAllTheWork) {
   EXPECT_GT(calls, 0);
 }
 
-TEST(Threads, OnePlanRunsOnManyThreadsAtOnce) {
-  for_each_operator(2, [](Problem& problem) {
+/// `at_once` must call its argument with 0 to 3, each from a thread of its own.
+void check_callers(const std::function<void(const std::function<void(int)>&)>& at_once) {
+  for_each_operator(2, [&](Problem& problem) {
     const Planned planned = problem.plan();
     planned.run(problem.call());
     ASSERT_TRUE(problem.outputs_are_right());
@@ -72,12 +76,30 @@ TEST(Threads, OnePlanRunsOnManyThreadsAtOnce) {
           tensor = outputs.emplace_back(tensor.desc()).view();
         }
         planned.run(call);
-        for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(outputs[i].bits() == expected[i]);
+        for (std::size_t i = 0; i < expected.size(); ++i) EXPECT_TRUE(same_bits(outputs[i], expected[i]));
       }
     };
-    std::vector<std::jthread> callers(4);
-    for (int index = 0; index < 4; ++index) callers[index] = std::jthread(repeat, index);
+    at_once(repeat);
   });
+}
+
+TEST(Threads, OnePlanRunsOnManyThreadsAtOnce) {
+  check_callers([](const std::function<void(int)>& caller) {
+    std::vector<std::jthread> callers(4);
+    for (int index = 0; index < 4; ++index) callers[index] = std::jthread(caller, index);
+  });
+}
+
+TEST(Threads, CallsMayComeFromInsideAnOpenMpRegion) {
+  const int levels = omp_get_max_active_levels();
+  for (const int nesting : {1, 2}) {
+    omp_set_max_active_levels(nesting);
+    check_callers([](const std::function<void(int)>& caller) {
+#pragma omp parallel for num_threads(4)
+      for (int index = 0; index < 4; ++index) caller(index);
+    });
+  }
+  omp_set_max_active_levels(levels);
 }
 
 }  // namespace

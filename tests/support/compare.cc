@@ -54,6 +54,18 @@ AssertionResult equal(const Array& actual, const Array& expected) {
   return each_element(actual, expected, [&](int64_t i) { return same(actual[i], expected[i]); });
 }
 
+AssertionResult same_bits(const TestTensor& actual, const Bits& expected) {
+  const Bits bits = actual.bits();
+  const auto is_nan = [&](std::uint32_t element) {
+    return std::isnan(reference::decode(actual.desc().dtype, element));
+  };
+  const auto as_array = [&](const Bits& all) {
+    return Array(to_shape(actual.desc().shape), std::vector<double>(all.begin(), all.end()));
+  };
+  return each_element(as_array(bits), as_array(expected),
+                      [&](int64_t i) { return bits[i] == expected[i] || (is_nan(bits[i]) && is_nan(expected[i])); });
+}
+
 AssertionResult close(const Array& actual, const Array& expected, double bound) {
   AssertionResult finite = each_element(actual, expected, [&](int64_t i) {
     return std::isfinite(expected[i]) ? std::isfinite(actual[i]) : same(actual[i], expected[i]);

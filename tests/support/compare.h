@@ -16,6 +16,10 @@ double relative_l2(const Array& actual, const Array& expected);
 /// Every element is equal. Zeros of either sign are equal, and so are all NaNs.
 testing::AssertionResult equal(const Array& actual, const Array& expected);
 
+/// Every element has those bits, except that a NaN may stand for another: which of two NaNs an instruction keeps
+/// depends on the order that the compiler gave its operands.
+testing::AssertionResult same_bits(const TestTensor& actual, const Bits& expected);
+
 /// The relative L2 error is at most `bound`.
 testing::AssertionResult close(const Array& actual, const Array& expected, double bound);
 

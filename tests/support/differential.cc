@@ -3,8 +3,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cerrno>
 #include <csignal>
 #include <cstdlib>
+
+#include "support/compare.h"
 
 namespace tilewright::test {
 namespace {
@@ -23,11 +27,19 @@ int setting(const char* name, int otherwise) {
   return text != nullptr ? std::stoi(text) : otherwise;
 }
 
+const testing::TestInfo& current_test() { return *testing::UnitTest::GetInstance()->current_test_info(); }
+
 std::uint64_t hash_of_test_name() {
-  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   std::uint64_t hash = 0;
-  for (const char letter : std::string(test.test_suite_name()) + test.name()) hash = hash * 131 + letter;
+  for (const char letter : std::string(current_test().test_suite_name()) + current_test().name()) {
+    hash = hash * 131 + letter;
+  }
   return hash;
+}
+
+std::string reproducer(int seed) {
+  return "TILEWRIGHT_TEST_SEED=" + std::to_string(seed) + " " + program_invocation_name +
+         " --gtest_filter=" + current_test().test_suite_name() + "." + current_test().name();
 }
 
 enum class Size { least, between, most, beyond, own };
@@ -37,6 +49,10 @@ struct Variant {
   Threads threads;
   bool packed;
 };
+
+Threads draw_threads(Random& random) {
+  return random.one_in(3) ? Threads(random.pick({1, 2, 3})) : backwards(random.pick({2, 3, 5, 16}));
+}
 
 std::string describe(const Call& call) {
   return std::to_string(call.threads.count()) + (call.threads.parallel_for() ? " caller's" : " OpenMP") +
@@ -68,20 +84,22 @@ void run_variant(Problem& problem, const Planned& planned, const Variant& varian
   problem.poison_outputs();
   planned.run(call);
 
-  const auto dirty = [](std::byte byte) { return byte == std::byte{0xFF}; };
-  const std::byte* used = workspace.bytes().data();
-  ASSERT_TRUE(std::all_of<const std::byte*>(workspace.pages().data(), used, dirty) &&
-              std::all_of<const std::byte*>(used + std::min(bytes, range.most),
-                                            workspace.pages().data() + workspace.pages().size(), dirty))
+  const auto before = static_cast<std::size_t>(workspace.bytes().data() - workspace.pages().data());
+  ASSERT_TRUE(all_bytes_are(0xFF, workspace.pages().first(before)) &&
+              all_bytes_are(0xFF, workspace.pages().subspan(before + std::min(bytes, range.most))))
       << "a byte outside the workspace, or beyond its `most`, was written";
   if (bits.empty()) {
     ASSERT_TRUE(problem.outputs_are_right());
     bits = problem.output_bits();
     return;
   }
-  ASSERT_TRUE(problem.output_bits() == bits)
-      << "the bits differ from the first run's. " << problem.outputs_are_right().message();
-  for (const Problem::Output& output : problem.outputs()) ASSERT_TRUE(output.tensor.gaps_intact());
+  for (std::size_t i = 0; i < bits.size(); ++i) {
+    const Problem::Output& output = problem.outputs()[i];
+    ASSERT_TRUE(output.tensor.gaps_intact());
+    if (output.tensor.bits() == bits[i]) continue;
+    ASSERT_TRUE(output.judge(output.tensor));
+    ASSERT_TRUE(same_bits(output.tensor, bits[i])) << "Those expected are the first run's.";
+  }
 }
 
 }  // namespace
@@ -104,7 +122,7 @@ void for_each_seed(int cases, const std::function<void(Random&)>& body) {
   const int only = setting("TILEWRIGHT_TEST_SEED", -1);
   const int first = std::max(only, 0), count = setting("TILEWRIGHT_TEST_CASES", only < 0 ? cases : 1);
   for (int seed = first; seed < first + count && !testing::Test::HasFailure(); ++seed) {
-    const Trace trace("TILEWRIGHT_TEST_SEED=" + std::to_string(seed));
+    const Trace trace(reproducer(seed));
     Random random(hash_of_test_name() + (static_cast<std::uint64_t>(seed) << 32));
     EXPECT_NO_THROW(body(random));
   }
@@ -130,19 +148,32 @@ void check_problem(Problem problem, Random& random) {
     const Planned planned = problem.plan(isa);
     ASSERT_EQ(planned.plan.isa(), isa);
     Random draws(seed);
-    const auto threads = [&] {
-      return draws.one_in(3) ? Threads(draws.pick({1, 2, 3})) : backwards(draws.pick({2, 3, 5, 16}));
-    };
     const bool packed = draws.one_in(2);
     const std::vector<Variant> variants{
         {Size::most, Threads(1), false},
-        {Size::least, threads(), packed},
-        {Size::between, threads(), !packed},
-        {draws.pick({Size::most, Size::beyond, Size::own}), threads(), draws.one_in(2)}};
+        {Size::least, draw_threads(draws), packed},
+        {Size::between, draw_threads(draws), !packed},
+        {draws.pick({Size::most, Size::beyond, Size::own}), draw_threads(draws), draws.one_in(2)}};
     std::vector<Bits> bits;
     for (const Variant& variant : variants)
       ASSERT_NO_FATAL_FAILURE(run_variant(problem, planned, variant, draws, bits));
   });
+}
+
+std::string check_problem_briefly(Problem problem, Random& random) {
+  const std::vector<Isa> isas = available_isas();
+  const Isa isa = isas[random.next() % isas.size()];
+  const Trace trace(problem.text() + " on " + std::string(name_of(isa)));
+  const Planned planned = problem.plan(isa);
+  const std::array variants{
+      Variant{random.pick({Size::least, Size::most, Size::own}), Threads(1), random.one_in(2)},
+      Variant{random.pick({Size::least, Size::between, Size::between, Size::most, Size::beyond, Size::own}),
+              draw_threads(random), random.one_in(2)}};
+  std::vector<Bits> bits;
+  for (const Variant& variant : variants) {
+    if (!testing::Test::HasFailure()) run_variant(problem, planned, variant, random, bits);
+  }
+  return problem.operator_name() + " " + std::string(planned.plan.algorithm());
 }
 
 void check_problems(int cases, const std::function<Problem(Random&)>& draw) {

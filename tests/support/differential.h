@@ -1,5 +1,5 @@
-// Runs problems against their judges. A failure, or a crash at a guard page, prints the seed and the problem.
-// TILEWRIGHT_TEST_SEED=N runs only that seed of each test, and TILEWRIGHT_TEST_CASES=N runs that many.
+// Runs problems against their judges. A failure, or a crash at a guard page, prints the problem and the command that
+// repeats it. TILEWRIGHT_TEST_SEED=N runs only that seed of each test, and TILEWRIGHT_TEST_CASES=N runs that many.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -34,6 +34,9 @@ Threads backwards(int count);
 
 /// On each instruction set, the outputs are right, and keep their bits for other threads, workspaces and packing.
 void check_problem(Problem problem, Random& random);
+
+/// The same with one drawn instruction set and two runs. Returns the names of the operator and its algorithm.
+std::string check_problem_briefly(Problem problem, Random& random);
 
 /// check_problem on `cases` problems from `draw`.
 void check_problems(int cases, const std::function<Problem(Random&)>& draw);

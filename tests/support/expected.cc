@@ -28,10 +28,21 @@ bool fits_float16(const Array& array) {
   return norm(array) > 1e-3 * std::sqrt(array.size()) && std::ranges::none_of(array.values, overflows);
 }
 
+Array draw_extremes(Random& random, DType dtype, const Shape& shape) {
+  Array values = random.reals(shape, random.pick({-1, 0}), 1);
+  const std::int64_t highest = random.integer(-20, 15), lowest = random.integer(-20, highest);
+  for (double& value : values.values) {
+    value = dtype == DType::i8 ? (value < 0 ? 127 : -128)
+                               : std::ldexp(value, static_cast<int>(random.integer(lowest, highest)));
+  }
+  return values;
+}
+
 }  // namespace
 
 Array draw_values(Random& random, Data data, DType dtype, const Shape& shape) {
   if (data == Data::small_integers) return random.integers(shape, -3, 3);
+  if (data == Data::extremes && dtype != DType::i32) return draw_extremes(random, dtype, shape);
   if (dtype == DType::i8) return random.integers(shape, -128, 127);
   if (dtype == DType::i32) return random.integers(shape, -20000, 20000);
   Array values = random.reals(shape);

@@ -16,6 +16,7 @@ enum class Data {
   small_integers,  ///< every float32 sum is exact, in any order
   reals,           ///< from -1 to 1; for int8, its whole range
   non_finite,      ///< reals with a few NaNs and infinities
+  extremes,        ///< magnitudes from 2^-24 to 2^15, the range of float16; for int8, its two ends
 };
 
 inline Data finite(Data data) { return data == Data::non_finite ? Data::reals : data; }

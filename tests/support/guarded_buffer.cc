@@ -5,6 +5,8 @@
 
 #include <cerrno>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <system_error>
 #include <utility>
 
@@ -16,14 +18,49 @@ void protect(std::span<std::byte> pages, int access) {
   throw std::system_error(errno, std::generic_category(), "mprotect");
 }
 
+std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+/// Small mappings are used again, because fresh pages would be most of the cost of a small problem.
+class SpareMappings {
+ public:
+  /// Its first and last pages are inaccessible.
+  std::span<std::byte> take(std::size_t size) {
+    const std::lock_guard lock(mutex_);
+    if (auto node = spares_.extract(size)) {
+      bytes_ -= size;
+      return {node.mapped(), size};
+    }
+    void* start = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
+    return {static_cast<std::byte*>(start), size};
+  }
+
+  void give(std::span<std::byte> mapping) {
+    const std::lock_guard lock(mutex_);
+    if (mapping.size() > (1 << 20) || bytes_ > (256 << 20)) {
+      munmap(mapping.data(), mapping.size());
+      return;
+    }
+    spares_.emplace(mapping.size(), mapping.data());
+    bytes_ += mapping.size();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::multimap<std::size_t, std::byte*> spares_;
+  std::size_t bytes_ = 0;
+};
+
+SpareMappings& spare_mappings() {
+  static SpareMappings spares;
+  return spares;
+}
+
 }  // namespace
 
 GuardedBuffer::GuardedBuffer(std::size_t size, Guard guard) {
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const std::size_t rounded = (size + page - 1) / page * page;
-  void* start = mmap(nullptr, rounded + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mmap");
-  mapping_ = {static_cast<std::byte*>(start), rounded + 2 * page};
+  const std::size_t page = page_size(), rounded = (size + page - 1) / page * page;
+  mapping_ = spare_mappings().take(rounded + 2 * page);
   pages_ = mapping_.subspan(page, rounded);
   bytes_ = guard == Guard::front ? pages_.first(size) : pages_.last(size);
   protect(pages_, PROT_READ | PROT_WRITE);
@@ -33,10 +70,16 @@ GuardedBuffer::GuardedBuffer(GuardedBuffer&& other) noexcept
     : mapping_(std::exchange(other.mapping_, {})), pages_(other.pages_), bytes_(other.bytes_) {}
 
 GuardedBuffer::~GuardedBuffer() {
-  if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
+  if (!mapping_.empty()) spare_mappings().give(mapping_);
 }
 
 void GuardedBuffer::make_read_only() const { protect(pages_, PROT_READ); }
+
+bool all_bytes_are(int value, std::span<const std::byte> bytes) {
+  if (bytes.empty()) return true;
+  // Bytes are all equal when each equals the next.
+  return bytes[0] == std::byte(value) && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
+}
 
 GuardedBuffer dirty_workspace(std::size_t size, Guard guard) {
   GuardedBuffer buffer(size, guard);

@@ -8,7 +8,8 @@ namespace tilewright::test {
 /// The end of a buffer that touches its guard page.
 enum class Guard { front, back };
 
-/// Memory between two inaccessible pages, so that a stray access faults. Pages cost nothing until they are touched.
+/// Uninitialised memory between two inaccessible pages, so that a stray access faults. Pages cost nothing until they
+/// are touched.
 class GuardedBuffer {
  public:
   explicit GuardedBuffer(std::size_t size, Guard guard = Guard::back);
@@ -27,6 +28,8 @@ class GuardedBuffer {
   std::span<std::byte> pages_;
   std::span<std::byte> bytes_;
 };
+
+bool all_bytes_are(int value, std::span<const std::byte> bytes);
 
 /// A workspace full of bytes that read as NaN in every float type. Against the back guard, its alignment is its size's.
 GuardedBuffer dirty_workspace(std::size_t size, Guard guard = Guard::back);

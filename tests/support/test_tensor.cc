@@ -54,12 +54,6 @@ void for_each_element(const TensorDesc& desc, void* origin, const Visit& visit) 
 
 int poison_of(DType dtype) { return is_float(dtype) ? 0xFF : 0x5B; }
 
-bool all_poison(DType dtype, std::span<const std::byte> bytes) {
-  if (bytes.empty()) return true;
-  // Bytes are all equal when each equals the next.
-  return bytes[0] == std::byte(poison_of(dtype)) && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
-}
-
 }  // namespace
 
 TestTensor::TestTensor(const TensorDesc& desc, Guard guard)
@@ -102,9 +96,9 @@ bool TestTensor::gaps_intact() const {
   std::vector<std::byte> copy(pages.begin(), pages.end());
   for_each_element(desc_, copy.data() + (origin_ - pages.data()),
                    [&](int64_t, auto& word) { std::memset(&word, poison_of(desc_.dtype), sizeof word); });
-  return all_poison(desc_.dtype, copy);
+  return all_bytes_are(poison_of(desc_.dtype), copy);
 }
 
-bool TestTensor::untouched() const { return all_poison(desc_.dtype, buffer_.pages()); }
+bool TestTensor::untouched() const { return all_bytes_are(poison_of(desc_.dtype), buffer_.pages()); }
 
 }  // namespace tilewright::test
