@@ -1,7 +1,5 @@
 // A group of windows goes through the whole block. Its rows are its tokens without the padding, for which one more row
 // stands in the keys and values.
-#include <cstdlib>
-
 #include "cpu/dispatch.h"
 #include "cpu/swin/routines.h"
 
@@ -33,10 +31,7 @@ class FusedBlock final : public BlockRoutine {
     }
     // Weights that stay in cache need few rows to be worth reading, and few rows leave them the room.
     weights_stay_ = weights <= level2_cache_size() / 2;
-    most_windows_ = std::max<Index>(1, (getenv("TUNE_ROWS") ? atoi(getenv("TUNE_ROWS"))
-                                        : weights_stay_     ? 100
-                                                            : 200) /
-                                           tokens_);
+    most_windows_ = std::max<Index>(1, (weights_stay_ ? 100 : 200) / tokens_);
     needs_ = {buffers(1).size, buffers(most_windows_).size};
   }
 
@@ -56,10 +51,9 @@ class FusedBlock final : public BlockRoutine {
     Index most = most_windows_;
     while (buffers(most).size > scratch.share) --most;
     const Buffers map = buffers(most);
-    for_each_group(threads, scratch, windows, 1, most, static_cast<bool>(observer) || getenv("TUNE_TOGETHER"),
-                   [&](const Crew& crew, Range group) {
-                     compute({operands, crew, group, map, observer});
-                   });
+    for_each_group(threads, scratch, windows, 1, most, static_cast<bool>(observer), [&](const Crew& crew, Range group) {
+      compute({operands, crew, group, map, observer});
+    });
   }
 
  private:
@@ -188,7 +182,7 @@ class FusedBlock final : public BlockRoutine {
 
   /// Lists where this group will be written, and what the worker will most likely read next.
   PrefetchList* list_maps(const Group& group, PrefetchList& list) const {
-    if (group.crew.workers > 1 || !weights_stay_ || getenv("TUNE_NOPF")) return nullptr;
+    if (group.crew.workers > 1 || !weights_stay_) return nullptr;
     const Range following =
         overlap(shifted(group.windows, group.windows.size()), {0, problem_.x.batch * windows_.per_map()});
     windows_.for_each_run(windows_.tokens_of(group.windows), [&](const TokenRun& run) {

@@ -19,9 +19,11 @@ enum Operand {
 };
 
 constexpr Index band = 16;  // of rows that are normalised together
-constexpr Index strip = 24;
-constexpr Index most_rows = 4 * strip;
+constexpr Index strip = 48;
+constexpr Index most_rows = 2 * strip;
 constexpr Index most_shared_bytes = 16 << 20;
+/// Smaller results are likely to be in a cache already, and then prefetching only costs.
+constexpr Index least_prefetched_bytes = 4 << 20;
 
 /// One of q, k and v, as a matrix of tokens in window order by channels.
 struct HeadMatrix {
@@ -80,7 +82,7 @@ class FusedLnQkv final : public Routine {
     Index most_columns = panels_.cached_columns();
     while (buffers(most_columns).size > scratch.share) most_columns -= panels_.width();
     // Splitting the columns repeats the LayerNorm, and splitting the rows repeats the reading of the weight.
-    const Index least_rows = tokens_ > most_rows ? strip : most_rows;
+    const Index least_rows = tokens_ > most_rows ? strip / 2 : most_rows;
     const TaskShape shape = share_out({most_rows, most_columns}, {tokens_, 3 * channels_},
                                       {least_rows, panels_.width()}, 1, scratch.workers);
     const Buffers map = buffers(shape.columns);
@@ -159,6 +161,15 @@ class FusedLnQkv final : public Routine {
     }
   }
 
+  /// While a strip is multiplied: where it will be written, and the same strip of the next task's tokens.
+  void list_coming(const Operands& operands, Range rows, Range next_rows, Range columns, PrefetchList& list) const {
+    list.clear();
+    for_each_output(operands, rows, columns, [&](Index, const Block& block) { list.add(block, narrow_.to_size); });
+    windows_.for_each_run(overlap(next_rows, {0, tokens_}),
+                          [&](const TokenRun& run) { x_.prefetch(operands.data[x_operand], run, list); });
+    list.spread_over(ceil_div(rows.size(), 6) * ceil_div(columns.size(), panels_.width()) * panels_.block_steps());
+  }
+
   void compute(const Operands& operands, const std::byte* packed, Range tokens, Range columns, std::byte* scratch,
                const Buffers& map) const {
     std::array<bool, most_rows> finite{};
@@ -166,6 +177,8 @@ class FusedLnQkv final : public Routine {
     const Epilogue epilogue{
         bias_.read(operands.data[bias_operand], columns, scratch + map.bias),
         dequant_scale_.read_floats(operands.data[dequant_scale_operand], columns, scratch + map.scale)};
+    PrefetchList coming;
+    const bool prefetches = tokens_ * channels_ * 3 * narrow_.to_size > least_prefetched_bytes;
     run_product(
         {.panels = panels_,
          .source = {packed, operands.data[weight_operand], scratch + map.panels},
@@ -174,8 +187,12 @@ class FusedLnQkv final : public Routine {
          .rows = tokens.size(),
          .strip = strip,
          .sums = {scratch + map.sums, map.sums_pitch},
-         .sums_hold_all_rows = panels_.blocks() > 1},
+         .sums_hold_all_rows = panels_.blocks() > 1,
+         .lookahead = prefetches ? coming.spread_over(0) : nullptr},
         [&](Range rows, Index block) {
+          if (prefetches && block + 1 == panels_.blocks()) {
+            list_coming(operands, shifted(rows, tokens.begin), shifted(rows, tokens.end), columns, coming);
+          }
           return LeftRows{
               .data = scratch + map.left + (rows.begin * left_pitch_ + block * panels_.block_steps()) * word_size,
               .pitch = left_pitch_,

@@ -65,6 +65,7 @@ class Product {
   static constexpr bool has_header = Dot::left_type == DType::u8;
   static constexpr bool can_list = is_float(Dot::left_type);  // only convolutions have segments
   static constexpr Index words_per_line = cache_line / word_size;
+  static constexpr Index most_plain_steps = 96;
 
   TILEWRIGHT_INLINE static I load(const Word* from) { return V::template load<4>(from, All{}); }
 
@@ -75,17 +76,37 @@ class Product {
     return I{} + word;
   }
 
-  /// `listed` is for segments of one step.
-  template <int rows, int vectors, bool listed>
-  [[gnu::noinline]] static void tile(const MultiplyArgs& args, Index first_row) {
+  enum class Walk : std::uint8_t {
+    any,
+    listed,  ///< segments of one step
+    plain,   ///< one segment, evenly spaced rows, and a panel that stays in the level 1 cache
+  };
+
+  template <int rows, int vectors, Walk walk>
+  [[gnu::noinline]] static void one_tile(const MultiplyArgs& args, Index first_row) {
+    tile<rows, vectors, walk>(args, first_row);
+  }
+
+  /// A short tile costs little more than setting it up, which is why these share that.
+  template <int rows, int vectors>
+  [[gnu::noinline]] static void plain_tiles(const MultiplyArgs& given, Index end) {
+    const MultiplyArgs args = given;
+    for (Index row = 0; row < end; row += rows) tile<rows, vectors, Walk::plain>(args, row);
+  }
+
+  template <int rows, int vectors, Walk kind>
+  TILEWRIGHT_INLINE static void tile(const MultiplyArgs& args, Index first_row) {
     constexpr Index width = vectors * lanes;
+    constexpr bool listed = kind == Walk::listed;
+    constexpr bool plain = kind == Walk::plain;
     const LeftRows& left = args.left;
     const auto* panel = static_cast<const Word*>(args.panel);
     const std::byte* row[rows];
     Sums sums[rows][vectors];
     TILEWRIGHT_UNROLL
     for (int r = 0; r < rows; ++r) {
-      const Index start = left.row_starts != nullptr ? left.row_starts[first_row + r] : (first_row + r) * left.pitch;
+      const Index start =
+          !plain && left.row_starts != nullptr ? left.row_starts[first_row + r] : (first_row + r) * left.pitch;
       row[r] = static_cast<const std::byte*>(left.data) + start * word_size;
       TILEWRIGHT_UNROLL
       for (int v = 0; v < vectors; ++v) sums[r][v] = has_header ? as<Sums>(load(panel + v * lanes)) : Sums{};
@@ -99,7 +120,7 @@ class Product {
       TILEWRIGHT_UNROLL
       for (int v = 0; v < vectors; ++v) {
         right[v] = load(panel + v * lanes);
-        if (V::prefetched_steps > 0 && v * lanes % words_per_line == 0) {
+        if (!plain && V::prefetched_steps > 0 && v * lanes % words_per_line == 0) {
           __builtin_prefetch(panel + v * lanes + V::prefetched_steps * panel_pitch);
         }
       }
@@ -122,6 +143,8 @@ class Product {
     if constexpr (listed) {
       const Index* starts = left.segment_starts;
       walk(0, left.segments, [&](Index segment) TILEWRIGHT_LAMBDA { take_step(starts[segment]); });
+    } else if constexpr (plain) {
+      walk(0, left.steps, take_step);
     } else {
       for (Index segment = 0; segment < left.segments; ++segment) {
         const Index start = left.segment_starts != nullptr ? left.segment_starts[segment] : 0;
@@ -171,15 +194,22 @@ class Product {
   static void multiply(const MultiplyArgs& args) {
     with_constant<V::max_vectors>((args.columns + lanes - 1) / lanes, [&](auto vectors) {
       constexpr int most = V::max_rows(vectors());
-      for (Index row = 0; row < args.rows;) {
+      Index row = 0;
+      const LeftRows& given = args.left;
+      if (given.row_starts == nullptr && given.segment_starts == nullptr && args.rows >= 2 * most &&
+          given.steps <= most_plain_steps) {
+        row = args.rows % most == 0 ? args.rows : (args.rows / most - 1) * most;
+        plain_tiles<most, vectors()>(args, row);
+      }
+      while (row < args.rows) {
         // The last two tiles share their rows evenly, since a very low tile cannot hide the multiplier's latency.
         const Index left = args.rows - row;
         const Index rows = left >= 2 * most ? most : (left > most ? (left + 1) / 2 : left);
         with_constant<most>(rows, [&](auto height) {
           if (can_list && args.left.steps == 1 && args.left.segments > 1) {
-            tile<height(), decltype(vectors)::value, can_list>(args, row);
+            one_tile<height(), decltype(vectors)::value, can_list ? Walk::listed : Walk::any>(args, row);
           } else {
-            tile<height(), decltype(vectors)::value, false>(args, row);
+            one_tile<height(), decltype(vectors)::value, Walk::any>(args, row);
           }
         });
         row += rows;
