@@ -20,7 +20,8 @@ def attend(q: Array, k: Array, v: Array, bias: Array, side: int, shift: int) -> 
     shares = np.exp(scores - scores.max(3, keepdims=True))
     mixed = (shares / shares.sum(3, keepdims=True) @ v).swapaxes(1, 2)
     rolled = mixed.reshape(side // WINDOW, side // WINDOW, WINDOW, WINDOW, -1).swapaxes(1, 2).reshape(side, side, -1)
-    return np.roll(rolled, (shift, shift), (0, 1))
+    result: Array = np.roll(rolled, (shift, shift), (0, 1))
+    return result
 
 
 def attention_reference(case: Case, inputs: Mapping[str, Array]) -> Expected:

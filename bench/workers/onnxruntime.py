@@ -28,7 +28,12 @@ def bound(model: bytes | str, inputs: Sequence[str], job: Job) -> Callable[[], A
 
 
 def prepare(operator: str, job: Job) -> Routes:
-    return {"session": bound(*build(operator, job), job)}
+    forms = (
+        {"int8": operator, "float32": operator.removesuffix("_int8")}
+        if operator.endswith("_int8")
+        else {"session": operator}
+    )
+    return {name: bound(*build(form, job), job) for name, form in forms.items()}
 
 
 def model(job: Job) -> Routes:

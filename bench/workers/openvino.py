@@ -41,6 +41,13 @@ def precision_of(job: Job) -> str | None:
 
 
 def prepare(operator: str, job: Job) -> Routes:
+    if operator.endswith("_int8"):
+        quantized, plain = build(operator, job), build(operator.removesuffix("_int8"), job)
+        return {
+            **route(*plain, job, None),
+            **route(*quantized, job, None, " and int8"),
+            **route(*quantized, job, "float32", " and int8"),
+        }
     return route(*build(operator, job), job, precision_of(job))
 
 

@@ -39,7 +39,7 @@ def plain(job: Job, name: str, dtype: Any) -> Linear:
 def packed(job: Job, name: str, dtype: Any) -> Linear:
     weight, bias = (torch.from_numpy(job[f"{name}_{part}"]).to(dtype) for part in ("weight", "bias"))
     weight = torch.ops.mkldnn._reorder_linear_weight(weight, job["x"][..., 0].size)
-    activation = ("gelu", [], "none") if name == "first" else ("none", [], "")
+    activation: tuple[Any, ...] = ("gelu", [], "none") if name == "first" else ("none", [], "")
     return lambda x: torch.ops.mkldnn._linear_pointwise(x, weight, bias, *activation)
 
 
@@ -88,7 +88,7 @@ def swin_block(job: Job) -> Routes:
 
 
 def swin_block_int8(job: Job) -> Routes:
-    routes: Routes = {"int8": block(job, int8, torch.float32), **swin_block(job)}
+    routes = {"int8": block(job, int8, torch.float32), **swin_block(job)}
     if torch.ops.mkldnn._is_mkldnn_bf16_supported():
         routes["bfloat16"] = block(job, packed, torch.bfloat16)
     return routes

@@ -11,8 +11,8 @@ INPUT_STEP = 8 / 255
 def shift_mask(side: int, window: int, shift: int) -> Array:
     """[windows, 1, tokens, tokens]."""
     wrapped = np.arange(side) >= side - shift
-    regions = (2 * wrapped[:, None] + wrapped).reshape(side // window, window, -1, window).swapaxes(1, 2)
-    regions = regions.reshape(-1, 1, window**2)
+    grid = (2 * wrapped[:, None] + wrapped).reshape(side // window, window, -1, window).swapaxes(1, 2)
+    regions = grid.reshape(-1, 1, window**2)
     return np.where(regions[..., None] == regions[:, :, None], 0, -100).astype(np.float32)
 
 
