@@ -15,6 +15,7 @@ using enum DType;
 
 constexpr std::int64_t inputs = 64;
 constexpr std::int64_t outputs = 48;
+constexpr std::int64_t drawn_rows = 1000;
 
 /// Calibrates on one draw of rows and returns the int8 layer's error on another.
 double int8_error(const reference::LayerValues& layer, const std::function<Array()>& draw) {
@@ -38,7 +39,7 @@ Array with_outliers(Array matrix, double factor, double offset = 0) {
 
 class Calibrating : public testing::Test {
  protected:
-  Array rows() { return random.reals({100, inputs}); }
+  Array rows() { return random.reals({drawn_rows, inputs}); }
 
   Random random{0};
   reference::LayerValues layer{random.reals({outputs, inputs}), random.reals({outputs})};
@@ -52,7 +53,7 @@ TEST_F(Calibrating, OrdinaryChannels) {
 TEST_F(Calibrating, AfterALayerNorm) {
   layer.gamma = random.reals({inputs}, 0.5, 2);
   layer.beta = random.reals({inputs});
-  EXPECT_LT(int8_error(layer, [&] { return random.reals({100, inputs}, 40, 60); }), 0.01);
+  EXPECT_LT(int8_error(layer, [&] { return random.reals({drawn_rows, inputs}, 40, 60); }), 0.01);
 }
 
 TEST_F(Calibrating, OutlierActivationsThatTheWeightsCancel) {
@@ -68,9 +69,20 @@ TEST_F(Calibrating, ChannelsFarFromZero) {
   EXPECT_LT(int8_error(layer, [&] { return with_outliers(rows(), 1, 50); }), 0.01);
 }
 
+TEST_F(Calibrating, ChannelsThatWakeAfterCalibration) {
+  int draws = 0;
+  const auto draw = [&] {
+    Array values = random.reals({drawn_rows, inputs}, 0, 1);
+    for (std::int64_t i = 0; draws < 2 && i < values.size(); ++i) values[i] *= i % inputs < 48 ? 0.01 : 1;
+    ++draws;
+    return values;
+  };
+  EXPECT_LT(int8_error(layer, draw), 0.01);
+}
+
 TEST_F(Calibrating, DeadChannelsAndWeights) {
   EXPECT_LT(int8_error(layer, [&] { return with_outliers(rows(), 0); }), 0.008);
-  EXPECT_LT(int8_error(layer, [&] { return Array({100, inputs}); }), 1e-3);
+  EXPECT_LT(int8_error(layer, [&] { return Array({drawn_rows, inputs}); }), 1e-3);
   layer.weight = Array({outputs, inputs});
   EXPECT_LT(int8_error(layer, [&] { return rows(); }), 1e-6);
 }

@@ -18,23 +18,50 @@ constexpr double largest_weight = 127;
 
 using Vector = std::vector<double>;
 
+/// How far each channel's levels must reach from zero on one side.
+///
+/// A channel that stayed quiet on the observed inputs may be the loudest on the next one, as happens after attention
+/// and GELU, and clipping it costs far more than a coarser step. So each gets the room that the loud ones took, and
+/// more if few rows were seen. Loudness is the extreme times the norm of the weight's column, which does not change
+/// when a factor moves between the two.
+Vector room(std::span<const ChannelStatistics> channels, double ChannelStatistics::*extreme, const Vector& importance,
+            std::int64_t rows) {
+  Vector loudness;
+  for (std::size_t channel = 0; channel < channels.size(); ++channel) {
+    if (const double reach = std::abs(channels[channel].*extreme); reach > 0)
+      loudness.push_back(reach * importance[channel]);
+  }
+  std::ranges::sort(loudness);
+  const auto percentile = [&](std::size_t percent) {
+    return loudness.empty() ? 0 : loudness[(loudness.size() - 1) * percent / 100];
+  };
+  // The second term keeps a few true outliers from coarsening every other channel.
+  const double loud = std::min(percentile(99), 3 * percentile(90)) * std::min(2.0, 1 + 12 / std::sqrt(rows));
+  Vector result;
+  for (std::size_t channel = 0; channel < channels.size(); ++channel)
+    result.push_back(std::max(headroom * std::abs(channels[channel].*extreme), loud / importance[channel]));
+  return result;
+}
+
 class Balance {
  public:
-  Balance(std::span<const ChannelStatistics> channels, std::span<const float> weight)
+  Balance(std::span<const ChannelStatistics> channels, std::int64_t rows, std::span<const float> weight)
       : channels_(channels), weight_(weight), peaks_(channels.size()), energies_(channels.size()) {
     for (std::size_t at = 0; at < weight.size(); ++at) {
       const double value = weight[at];
       peaks_[at % channels.size()] = std::max(peaks_[at % channels.size()], std::abs(value));
       energies_[at % channels.size()] += value * value;
     }
-    for (const ChannelStatistics& channel : channels)
-      least_.push_back(headroom * (channel.highest - channel.lowest) / levels);
-    // A channel that happened to stay quiet, as many do after GELU, keeps room for what a typical one did.
-    Vector sorted = least_;
-    std::ranges::sort(sorted);
-    const auto lively = std::ranges::upper_bound(sorted, 0.0);
-    const double typical = lively == sorted.end() ? 1 / levels : lively[(sorted.end() - lively) / 2];
-    for (double& step : least_) step = std::max(step, typical / 2);
+    Vector importance;
+    const double faintest = std::max<double>(std::sqrt(std::ranges::max(energies_)) / 1024, 0x1p-100);
+    for (const double energy : energies_) importance.push_back(std::max(std::sqrt(energy), faintest));
+    const Vector below = room(channels, &ChannelStatistics::lowest, importance, rows);
+    const Vector above = room(channels, &ChannelStatistics::highest, importance, rows);
+    for (std::size_t channel = 0; channel < channels.size(); ++channel) {
+      const double range = below[channel] + above[channel];
+      least_.push_back((range > 0 ? range : 1) / levels);
+      middles_.push_back((above[channel] - below[channel]) / 2);
+    }
     const double floor = std::max<double>(std::ranges::max(peaks_) / 1024, std::numeric_limits<float>::min());
     for (double& peak : peaks_) peak = std::max(peak, floor);
   }
@@ -62,6 +89,9 @@ class Balance {
     }
     return best;
   }
+
+  /// The value that belongs between the two middle levels.
+  [[nodiscard]] double middle(std::size_t channel) const { return middles_[channel]; }
 
   /// The least scale of the row that starts at `first`.
   [[nodiscard]] double row_scale(std::size_t first, const Vector& steps) const {
@@ -94,20 +124,21 @@ class Balance {
   Vector peaks_;     // of the weight's columns
   Vector energies_;  // their sums of squares
   Vector least_;     // the steps that just hold each channel
+  Vector middles_;
 };
 
 }  // namespace
 
-QuantizedWeights quantize(std::span<const ChannelStatistics> channels, std::span<const float> weight,
+QuantizedWeights quantize(std::span<const ChannelStatistics> channels, std::int64_t rows, std::span<const float> weight,
                           std::span<const float> bias) {
-  const Balance balance(channels, weight);
+  const Balance balance(channels, rows, weight);
   const Vector steps = balance.best_steps();
   QuantizedWeights result;
   Vector mean_levels;
   for (std::size_t index = 0; index < channels.size(); ++index) {
     const ChannelStatistics& channel = channels[index];
     // A whole offset gives zero a level of its own.
-    const double offset = std::nearbyint(-0.5 - (channel.lowest + channel.highest) / 2 / steps[index]);
+    const double offset = std::nearbyint(-0.5 - balance.middle(index) / steps[index]);
     result.quant_scale.push_back(static_cast<float>(1 / steps[index]));
     result.quant_offset.push_back(static_cast<float>(offset));
     mean_levels.push_back(channel.mean / steps[index] + offset);

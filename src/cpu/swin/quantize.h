@@ -14,8 +14,9 @@ struct ChannelStatistics {
   double variance;
 };
 
-/// `weight` has a row for each element of `bias` and a column for each channel. All values are finite.
-QuantizedWeights quantize(std::span<const ChannelStatistics> channels, std::span<const float> weight,
+/// The statistics are of `rows` inputs. `weight` has a row for each element of `bias` and a column for each channel.
+/// All values are finite.
+QuantizedWeights quantize(std::span<const ChannelStatistics> channels, std::int64_t rows, std::span<const float> weight,
                           std::span<const float> bias);
 
 }  // namespace tilewright::detail
