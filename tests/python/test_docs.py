@@ -39,7 +39,7 @@ def test_samples_run(page):
     for language, code in samples_of(page):
         if language == "sh":
             subprocess.run(["sh", "-c", code], env=environment, check=True, timeout=300)
-        elif "torch" in code and find_spec("torch") is None:
+        elif any(name in code and find_spec(name) is None for name in ("torch", "timm")):
             left_out = True
         else:
             exec(compile(code, page.name, "exec"), variables)
