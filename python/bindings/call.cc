@@ -91,7 +91,10 @@ std::string_view Call::text(const char* name, nb::handle value) {
   if (!nb::isinstance<nb::str>(value)) argument(name, value).fail_type("a string");
   Py_ssize_t size = 0;
   const char* characters = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
-  if (characters == nullptr) throw nb::python_error();
+  if (characters == nullptr) {
+    PyErr_Clear();
+    argument(name, value).fail(std::string("is not valid Unicode: ") + nb::repr(value).c_str());
+  }
   remember(size);
   key_.append(characters, size);
   return {characters, static_cast<std::size_t>(size)};

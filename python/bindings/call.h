@@ -20,6 +20,7 @@
 #include "array.h"
 #include "constant.h"
 #include "dry_run.h"
+#include "gil.h"
 #include "lru_cache.h"
 #include "module.h"
 #include "tilewright/format.h"
@@ -93,7 +94,7 @@ class Call {
 
   template <typename Operator, typename Args>
   void run(const Operator& plan, const Args& args) const {
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     plan.run(args);
   }
 

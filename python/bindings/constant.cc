@@ -1,5 +1,6 @@
 #include "constant.h"
 
+#include "gil.h"
 #include "module.h"
 #include "numpy_array.h"
 
@@ -56,7 +57,7 @@ Constant::Constant(const Argument& weight) : array_(snapshot(weight)) {}
 
 PackedWeight Constant::packed_for(const WeightedPlan& plan) {
   return packed_.get(plan.packing_key(), [&] {
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     return plan.pack(array_.tensor);
   });
 }

@@ -16,7 +16,7 @@ void make_layer(Layer* self, nb::handle weight, nb::handle bias, nb::handle gamm
                              call.optional_input("quant_scale", quant_scale).tensor,
                              call.optional_input("quant_offset", quant_offset).tensor,
                              call.optional_input("dequant_scale", dequant_scale).tensor};
-  const nb::gil_scoped_release release;
+  const WithoutGil release;
   new (self) Layer(tensors);
 }
 

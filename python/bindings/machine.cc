@@ -24,7 +24,7 @@ nb::list isa_names() {
 
 double peak(nb::handle dtype) {
   const DType type = import_dtype({"measure_peak", "dtype", dtype});
-  const nb::gil_scoped_release release;
+  const WithoutGil release;
   return measure_peak(type);
 }
 

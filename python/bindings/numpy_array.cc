@@ -6,6 +6,8 @@
 #include <array>
 #include <limits>
 
+#include "gil.h"
+
 namespace tilewright::python {
 namespace {
 
@@ -106,7 +108,7 @@ nb::object new_numpy(const TensorDesc& desc) {
 
 nb::object copy_to_numpy(const ConstTensor& tensor) {
   const nb::object source = view(tensor.desc(), const_cast<void*>(tensor.data()), 0);
-  return checked(PyArray_NewCopy(as_array(source), NPY_KEEPORDER));
+  return checked(sleeping_at_exit([&] { return PyArray_NewCopy(as_array(source), NPY_KEEPORDER); }));
 }
 
 nb::object numpy_result(nb::object array) { return checked(PyArray_Return(as_array(array.release()))); }

@@ -97,11 +97,18 @@ TensorDesc Volumes::batched(const TensorDesc& desc) const { return unbatched_ ? 
 
 TensorDesc Volumes::fresh_output(const Dims& logical) const {
   const TensorDesc& x = input_.desc();
+  const auto stored = [&](Format format, std::int64_t c0) {
+    try {
+      return TensorDesc(x.dtype, stored_shape(format, logical, c0));
+    } catch (const Error& error) {
+      call_.argument("out", nb::none()).fail(std::string("cannot be made: ") + error.what());
+    }
+  };
+  const std::int64_t c0 = c0_.value_or(is_blocked(input_format_) ? x.shape.back() : default_c0(x.dtype));
   if (follows_input_ && input_format_ == Format::NCDHW && has_channels_last(x)) {
-    return TensorDesc(x.dtype, stored_shape(Format::NDHWC, logical)).permuted({0, 4, 1, 2, 3});
+    return stored(Format::NDHWC, c0).permuted({0, 4, 1, 2, 3});
   }
-  const std::int64_t usual_c0 = is_blocked(input_format_) ? x.shape.back() : default_c0(x.dtype);
-  return {x.dtype, stored_shape(output_format_, logical, c0_.value_or(usual_c0))};
+  return stored(output_format_, c0);
 }
 
 BatchedOutput Volumes::batched_output(const char* name, nb::handle value, const TensorDesc& fresh, nb::handle dtype) {
