@@ -25,8 +25,8 @@ find_package(Threads REQUIRED)
 add_library(tilewright_acl SHARED
   acl/arrays.cc acl/data_type.cc acl/device.cc acl/event.cc acl/executor.cc acl/memory.cc acl/operand.cc acl/status.cc
   acl/stream.cc acl/tensor.cc acl/vendor_limits.cc
-  acl/ops/convolution.cc acl/ops/matmul.cc acl/ops/swin_ln_qkv_quant.cc acl/ops/trans_quant_param.cc
-  acl/ops/transpose_batch_matmul.cc)
+  acl/ops/convolution.cc acl/ops/matmul.cc acl/ops/swin_attention_score_quant.cc acl/ops/swin_ln_qkv_quant.cc
+  acl/ops/trans_quant_param.cc acl/ops/transpose_batch_matmul.cc)
 target_include_directories(tilewright_acl PRIVATE acl/include ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilewright_acl PRIVATE tilewright::tilewright Threads::Threads)
 set_source_files_properties(acl/device.cc PROPERTIES COMPILE_DEFINITIONS

@@ -60,7 +60,9 @@ void Operand::limit_type(std::initializer_list<DType> allowed) const {
   limit(false, name_, " must be ", names, ", got ", desc_.dtype);
 }
 
-void Operand::limit_to_contiguous() const {
+void Operand::limit_to_plain(DType dtype) const {
+  require_nd();
+  limit_type({dtype});
   if (end_ == 0) return;
   const TensorDesc dense(desc_.dtype, desc_.shape);
   for (int axis = 0; axis < desc_.rank(); ++axis) {

@@ -25,7 +25,8 @@ class Operand {
   void require_nd() const;
   void limit_type(std::initializer_list<DType> allowed) const;
   void limit_to_floats() const { limit_type({DType::f16, DType::bf16, DType::f32}); }
-  void limit_to_contiguous() const;
+  /// Contiguous, ND and of that type.
+  void limit_to_plain(DType dtype) const;
 
   /// Moves the storage to `address`, once the tensor is known to fit there.
   void rebind(void* address);

@@ -16,6 +16,7 @@
 #include "tilewright/matmul.h"
 #include "tilewright/plan.h"
 #include "tilewright/scale_word.h"
+#include "tilewright/swin_attention_quant.h"
 #include "tilewright/swin_block.h"
 #include "tilewright/swin_ln_qkv.h"
 #include "tilewright/swin_ln_qkv_quant.h"

@@ -8,7 +8,7 @@ target_compile_options(acl_runtime_test PRIVATE -O0)
 add_test(NAME acl_runtime COMMAND acl_runtime_test --gtest_brief=1)
 set_tests_properties(acl_runtime PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
-tilewright_add_test(acl_operators acl_calls.cc acl_limits_test.cc acl_operators_test.cc)
+tilewright_add_test(acl_operators acl_calls.cc acl_limits_test.cc acl_memory_test.cc acl_operators_test.cc)
 target_link_libraries(acl_operators_test PRIVATE acl_test_support)
 
 tilewright_add_test(ascendc ascendc_conv3d_test.cc ascendc_trans_data_test.cc)
@@ -18,8 +18,8 @@ tilewright_add_test(cker cker_test.cc)
 target_link_libraries(cker_test PRIVATE tilewright::cker)
 
 # These files spend their time in the libraries, so optimising them would only slow the build.
-set_source_files_properties(acl_limits_test.cc acl_operators_test.cc acl_calls.cc ascendc_conv3d_test.cc
-  ascendc_trans_data_test.cc cker_test.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(acl_limits_test.cc acl_operators_test.cc acl_calls.cc acl_memory_test.cc
+  ascendc_conv3d_test.cc ascendc_trans_data_test.cc cker_test.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(cker_host_runtime_test host_runtime/layer_test.cc)
 target_include_directories(cker_host_runtime_test BEFORE PRIVATE host_runtime)

@@ -3,8 +3,10 @@
 #include "aclnnop/aclnn_batch_matmul.h"
 #include "aclnnop/aclnn_convolution.h"
 #include "aclnnop/aclnn_matmul.h"
+#include "aclnnop/aclnn_swin_attention_score_quant.h"
 #include "aclnnop/aclnn_swin_transformer_ln_qkv_quant.h"
 #include "aclnnop/aclnn_transpose_batch_mat_mul.h"
+#include "reference/attention_quant.h"
 #include "reference/conv3d.h"
 #include "reference/conv_transpose3d.h"
 #include "reference/matmul.h"
@@ -181,6 +183,52 @@ Outcome SwinCall::run() const {
       if (!result) return result;
     }
     return testing::AssertionSuccess();
+  });
+}
+
+AttentionCall::AttentionCall(const Shape& shape) {
+  const std::int64_t tokens = shape[2];
+  tensors[q] = tensors[k] = tensors[v] = {i8, shape};
+  tensors[quant] = tensors[quant_bias] = {f16, {1, tokens}};
+  tensors[dequant1] = {u64, {1, tokens}};
+  tensors[bias1] = {i32, {1, tokens}};
+  tensors[dequant2] = {u64, {1, shape[3]}};
+  tensors[bias2] = {i32, {1, shape[3]}};
+  tensors[mask1] = {f16, {1, shape[1], tokens, tokens}};
+  tensors[out] = {f16, shape};
+}
+
+Outcome AttentionCall::run() const {
+  Random random(5);
+  const std::array<DeviceTensor, tensor_count> t{draw(random, tensors[q], -128, 127),
+                                                 draw(random, tensors[k], -128, 127),
+                                                 draw(random, tensors[v], -128, 127),
+                                                 draw(random, tensors[quant], 200, 300),
+                                                 draw(random, tensors[dequant1], 5e-5, 1e-4),
+                                                 draw(random, tensors[dequant2], 1e-4, 2e-4),
+                                                 draw(random, tensors[quant_bias], -128, -100),
+                                                 draw(random, tensors[bias1], -9000, 9000),
+                                                 draw(random, tensors[bias2], -9000, 9000),
+                                                 draw(random, tensors[mask1], -2, 2),
+                                                 draw(random, tensors[mask2]),
+                                                 draw(random, tensors[out])};
+  Planned planned;
+  const int status = aclnnSwinAttentionScoreQuantGetWorkspaceSize(
+      t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7], t[8], t[9], t[10], transposes[0], transposes[1], transposes[2],
+      softmax_axes, t[out], &planned.size, &planned.executor);
+  return conclude(status, aclnnSwinAttentionScoreQuant, planned, [&] {
+    const auto [values, slack] = reference::swin_attention_quant(
+        {.q = t[q].read(),
+         .k = t[k].read(),
+         .v = t[v].read(),
+         .score_bias = read_if_given(t[bias1]),
+         .score_scale = reference::scale_values(tensors[dequant1]->dtype, t[dequant1].read()),
+         .mask = read_if_given(t[mask1]),
+         .quant_scale = t[quant].read(),
+         .quant_offset = read_if_given(t[quant_bias]),
+         .output_bias = read_if_given(t[bias2]),
+         .output_scale = reference::scale_values(tensors[dequant2]->dtype, t[dequant2].read())});
+    return rounds_from(t[out].read(), tensors[out]->dtype, values, slack);
   });
 }
 

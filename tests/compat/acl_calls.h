@@ -74,6 +74,20 @@ struct SwinCall {
   [[nodiscard]] Outcome run() const;
 };
 
+struct AttentionCall {
+  /// Positions in `tensors`, which is in the order of the parameters.
+  enum { q, k, v, quant, dequant1, dequant2, quant_bias, bias1, bias2, mask1, mask2, out, tensor_count };
+
+  /// `shape` is [N,C,S,H].
+  explicit AttentionCall(const Shape& shape = {2, 3, 49, 32});
+
+  std::array<std::optional<Spec>, tensor_count> tensors;
+  std::array<bool, 3> transposes{};
+  std::int64_t softmax_axes = -1;
+
+  [[nodiscard]] Outcome run() const;
+};
+
 AssertionResult is_right(const Outcome& outcome);
 AssertionResult is_refusal(const Outcome& outcome, std::string_view words, int status = ACLNN_ERR_PARAM_INVALID);
 

@@ -1,4 +1,6 @@
 // Each of the vendor's documented limits, from just inside and from just outside.
+#include <utility>
+
 #include "aclnnop/aclnn_transpose_batch_mat_mul.h"
 #include "compat/acl_calls.h"
 
@@ -7,6 +9,11 @@ namespace {
 
 using enum DType;
 using Transposed = TransposeMatmulCall;
+
+void spread_out(Spec& spec) {
+  spec.strides = to_shape(TensorDesc(f32, to_dims(spec.shape)).strides);
+  for (std::int64_t& stride : spec.strides) stride *= 2;
+}
 
 TEST(SwinLimits, Batch) {
   EXPECT_TRUE(works(SwinCall({.batch = 1})));
@@ -39,6 +46,16 @@ TEST(SwinLimits, Window) {
   }
 }
 
+TEST(SwinLimits, WholeWindows) {
+  const SwinCall whole({.window_width = 8, .down = 2, .across = 2});
+  EXPECT_TRUE(works(whole));
+  SwinCall low = whole, narrow = whole;
+  --low.height, --narrow.width;
+  for (SwinCall* call : {&low, &narrow}) call->tensors[SwinCall::x].shape[1] = call->height * call->width;
+  EXPECT_TRUE(is_beyond_limit(low, "oriHeight must be a multiple of hWinSize 7, got 13"));
+  EXPECT_TRUE(is_beyond_limit(narrow, "oriWeight must be a multiple of wWinSize 8, got 15"));
+}
+
 TEST(SwinLimits, WeightTranspose) {
   SwinCall call;
   call.weight_transpose = false;
@@ -66,9 +83,7 @@ TEST(SwinLimits, Types) {
 TEST(SwinLimits, EveryTensorIsContiguousAndNd) {
   for (int index = 0; index < SwinCall::tensor_count; ++index) {
     SwinCall spread, tagged;
-    Spec& spec = spread.tensors[index];
-    spec.strides = to_shape(TensorDesc(f32, to_dims(spec.shape)).strides);
-    for (std::int64_t& stride : spec.strides) stride *= 2;
+    spread_out(spread.tensors[index]);
     EXPECT_TRUE(is_beyond_limit(spread, "must be contiguous")) << index;
     tagged.tensors[index].format = ACL_FORMAT_NHWC;
     EXPECT_TRUE(is_beyond_limit(tagged, "must have format ND")) << index;
@@ -76,6 +91,51 @@ TEST(SwinLimits, EveryTensorIsContiguousAndNd) {
   SwinCall call;
   call.tensors[SwinCall::x].strides = {5, 32, 1};  // the stride of an axis of extent 1 does not matter
   EXPECT_TRUE(works(call));
+}
+
+TEST(AttentionLimits, Extents) {
+  EXPECT_TRUE(works(AttentionCall({1288, 3, 1, 32})));
+  EXPECT_TRUE(works(AttentionCall({1, 1, 1024, 32})));
+  EXPECT_TRUE(is_beyond_limit(AttentionCall({1, 1, 1025, 32}), "S must be at most 1024, got 1025"));
+  for (const int size : {32, 64}) {
+    EXPECT_TRUE(works(AttentionCall({1, 2, 49, size})));
+    EXPECT_TRUE(is_beyond_limit(AttentionCall({1, 2, 49, size - 1}), "H must be 32 or 64"));
+    EXPECT_TRUE(is_beyond_limit(AttentionCall({1, 2, 49, size + 1}), "H must be 32 or 64"));
+  }
+}
+
+TEST(AttentionLimits, ReservedArguments) {
+  for (int which = 0; which < 3; ++which) {
+    AttentionCall call;
+    call.transposes[which] = true;
+    EXPECT_TRUE(is_mistake(call, "must be false")) << which;
+  }
+  AttentionCall masked, other_axis;
+  masked.tensors[AttentionCall::mask2] = masked.tensors[AttentionCall::mask1];
+  EXPECT_TRUE(is_mistake(masked, "paddingMask2Optional must be null"));
+  for (const int axis : {-2, 0}) {
+    other_axis.softmax_axes = axis;
+    EXPECT_TRUE(is_mistake(other_axis, "softmaxAxes must be -1"));
+  }
+}
+
+TEST(AttentionLimits, TypesRanksAndLayouts) {
+  for (int index = 0; index < AttentionCall::tensor_count; ++index) {
+    AttentionCall floats, flat, spread, tagged;
+    if (!floats.tensors[index]) continue;
+    const DType documented = std::exchange(floats.tensors[index]->dtype, f32);
+    const std::string rule = "must be " + std::string(name_of(documented));
+    EXPECT_TRUE(documented == i8 || documented == i32 ? is_mistake(floats, rule) : is_beyond_limit(floats, rule))
+        << index;
+    if (Shape& shape = flat.tensors[index]->shape; shape[0] == 1) {
+      shape.erase(shape.begin());
+      EXPECT_TRUE(is_beyond_limit(flat, "must have rank")) << index;
+    }
+    spread_out(*spread.tensors[index]);
+    EXPECT_TRUE(is_beyond_limit(spread, "must be contiguous")) << index;
+    tagged.tensors[index]->format = ACL_FORMAT_NHWC;
+    EXPECT_TRUE(is_beyond_limit(tagged, "must have format ND")) << index;
+  }
 }
 
 TEST(TransposeMatmulLimits, Extents) {

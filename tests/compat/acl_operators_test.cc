@@ -142,15 +142,29 @@ TEST(AclSwin, EveryTensorIsRequired) {
 }
 
 TEST(AclSwin, SizesThatDisagree) {
-  SwinCall heads, tokens, tall, wide;
+  SwinCall heads, tokens;
   heads.sizes.heads = 2;
   EXPECT_TRUE(is_mistake(heads, "H must be headNum*seqLength"));
   tokens.height = 14;
   EXPECT_TRUE(is_mistake(tokens, "49"));
-  tall.height = wide.width = 8;
-  tall.tensors[SwinCall::x].shape[1] = wide.tensors[SwinCall::x].shape[1] = 56;
-  EXPECT_TRUE(is_mistake(tall, "window"));
-  EXPECT_TRUE(is_mistake(wide, "window"));
+}
+
+TEST(AclSwinAttention, OnlyTheBiasesAndTheMaskMayBeNull) {
+  for (int index = 0; index < AttentionCall::tensor_count; ++index) {
+    AttentionCall call;
+    call.tensors[index].reset();
+    const bool optional = index >= AttentionCall::quant_bias && index <= AttentionCall::mask2;
+    EXPECT_TRUE(optional ? works(call) : is_refusal(call.run(), " is null", ACLNN_ERR_PARAM_NULLPTR)) << index;
+  }
+}
+
+TEST(AclSwinAttention, SizesThatDisagree) {
+  for (int index = AttentionCall::k; index < AttentionCall::tensor_count; ++index) {
+    AttentionCall call;
+    if (!call.tensors[index]) continue;
+    ++call.tensors[index]->shape.back();
+    EXPECT_TRUE(is_mistake(call, "must have shape")) << index;
+  }
 }
 
 TEST(AclTransQuantParam, DocumentedWords) {

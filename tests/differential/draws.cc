@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "support/problems/attention.h"
+#include "support/problems/attention_quant.h"
 #include "support/problems/conv3d.h"
 #include "support/problems/conv_transpose3d.h"
 #include "support/problems/group_norm.h"
@@ -207,6 +208,11 @@ class Draws {
     return window_attention_problem(random_, affordable([&] { return with_any_map(draw_attention_spec(random_)); }));
   }
 
+  Problem swin_attention_quant() {
+    return attention_quant_problem(
+        random_, {random_.integer(0, 2), random_.integer(1, 3), random_.extent(70), random_.extent(70)});
+  }
+
   Problem linear() { return layers(false); }
   Problem mlp() { return layers(true); }
 
@@ -349,6 +355,7 @@ Problem draw_any_problem(Random& random) {
                                  &Draws::swin_ln_qkv_quant,
                                  &Draws::swin_ln_qkv,
                                  &Draws::window_attention,
+                                 &Draws::swin_attention_quant,
                                  &Draws::linear,
                                  &Draws::mlp,
                                  &Draws::swin_block});

@@ -7,11 +7,8 @@
 namespace tilewright::acl {
 namespace {
 
-/// The operand's description, once it is known to be a contiguous ND tensor of the documented type.
 TensorDesc checked(const Operand& operand, DType dtype) {
-  operand.require_nd();
-  operand.limit_type({dtype});
-  operand.limit_to_contiguous();
+  operand.limit_to_plain(dtype);
   return operand.desc();
 }
 

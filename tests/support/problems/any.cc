@@ -2,6 +2,7 @@
 
 #include "support/differential.h"
 #include "support/problems/attention.h"
+#include "support/problems/attention_quant.h"
 #include "support/problems/conv3d.h"
 #include "support/problems/conv_transpose3d.h"
 #include "support/problems/group_norm.h"
@@ -66,6 +67,7 @@ void for_each_operator(int cases, const std::function<void(Problem&)>& body) {
     visit(swin_problem(random, draw_swin_inputs(random, {1, 2, 32, windows})));
     visit(swin_ln_qkv_problem(random, {1, 2, 16, windows}));
     visit(window_attention_problem(random, {1, 2, 32, windows}));
+    visit(attention_quant_problem(random, {4, 2, 49, 32}));
     visit(linear_problem(random, {{size.m}, size.k, 0, size.n, draw_weight_type(random)}, false));
     visit(linear_problem(random, {{size.m}, 40, size.k, 50, draw_weight_type(random)}, false));
     visit(swin_block_problem(random, {1, 2, 16, 64, windows, {DType::i8, DType::f32, DType::i8, DType::i8}}, false));
