@@ -74,8 +74,9 @@ void count(const std::string& name, detail::PlaneTransforms& kernels) {
 }
 
 void count(const std::string& name, detail::WinogradKernels& kernels) {
-  auto& [mix, multiply, side_2, side_4] = kernels;
+  auto& [mix, mix_slices, multiply, side_2, side_4] = kernels;
   count(name + " mix", mix);
+  count(name + " mix slices", mix_slices);
   count(name + " multiply", multiply);
   count(name + " 2x2", side_2);
   count(name + " 4x4", side_4);

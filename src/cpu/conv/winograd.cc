@@ -169,6 +169,35 @@ class WinogradConv final : public ConvRoutine {
     return shifted({0, problem().group_inputs}, group * problem().group_inputs);
   }
 
+  /// Fills one line of every slab, for one block of channels. `line` lies in the first of the slices that exist.
+  void evaluate_line(const Task& task, ConvInput::Line line, Range slices, Range channels, float* to) const {
+    const WinogradAxis& depth = weights_.depth();
+    const VolumeLayout& layout = problem().input;
+    const Index pitch = task.map.slab_pitch;
+    const Index slice_step = slices.size() > 1 ? problem().axes[depth_axis].dilation * layout.strides[depth_axis] : 0;
+    const float* matrix = depth.outputs > 1 ? depth.evaluate.data() : nullptr;
+    const Index first = layout.channels.offset(channels.begin);
+    if (layout.dtype == DType::f32 && layout.channels.is_plain() && layout.channels.inner().stride == 1) {
+      const auto* from = reinterpret_cast<const float*>(task.worker.operands.data[ConvProblem::input_operand]);
+      const Epilogue norm = task.worker.input_norm.from(channels.begin);
+      return kernels_.mix_slices({matrix, depth.points, slices, from + line.offset + first, slice_step, line.step,
+                                  channels.size(), static_cast<const float*>(norm.bias), norm.scale, norm.offset,
+                                  norm.activation, to, pitch, line.count});
+    }
+    for (Index point = 0; point < depth.points; ++point) {
+      const bool reads = point >= slices.begin && point < slices.end;
+      if (!reads || channels.size() < lanes_) clear(to + point * pitch, line.count);
+      if (!reads) continue;
+      input().read(task.worker, line, channels, reinterpret_cast<std::byte*>(to + point * pitch));
+      line.offset += slice_step;
+    }
+    if (matrix != nullptr) kernels_.mix({matrix, depth.points, depth.points, to, pitch, to, pitch, lanes_, line.count});
+  }
+
+  void clear(float* from, Index pixels) const {
+    std::memset(from, 0, static_cast<std::size_t>(pixels * lanes_ * word_size));
+  }
+
   void gather(const Task& task) const {
     const PerAxis<ConvAxis>& axes = problem().axes;
     const PerAxis<Index>& strides = problem().input.strides;
@@ -180,9 +209,6 @@ class WinogradConv final : public ConvRoutine {
     const Range lines = reach(height_axis);
     const Range pixels = reach(width_axis);
     const Range inside = overlap(pixels, {0, axes[width_axis].input});
-    const auto clear = [&](float* from, Index count) {
-      std::memset(from, 0, static_cast<std::size_t>(count * lanes_ * word_size));
-    };
 
     const auto gather_line = [&](Index layer, Index block, Index line) {
       const Quotient at = divide(layer, task.tiles[depth_axis].size());
@@ -190,26 +216,27 @@ class WinogradConv final : public ConvRoutine {
       const Index first =
           (task.tiles[depth_axis].begin + at.rest) * depth.outputs * axes[depth_axis].stride - axes[depth_axis].padding;
       const Range channels = piece_of(inputs_of(task.group), lanes_, block);
+      const Index dilation = axes[depth_axis].dilation;
+      const auto before = [&](Index slice) {
+        return std::min(depth.points, ceil_div(std::max<Index>(0, slice - first), dilation));
+      };
       const bool has_pixels = inside.size() > 0 && line >= 0 && line < axes[height_axis].input;
+      const Range points = has_pixels ? Range{before(0), before(axes[depth_axis].input)} : Range{};
       float* const start = task.plane(0, block, layer) + (line - lines.begin) * map.line_pitch;
       for (Index point = 0; point < depth.points; ++point) {
         float* to = start + point * map.slab_pitch;
-        const Index slice = first + point * axes[depth_axis].dilation;
-        const bool reads = has_pixels && slice >= 0 && slice < axes[depth_axis].input;
-        if (!reads || channels.size() < lanes_) {
+        if (points.size() == 0) {
           clear(to, pixels.size());
         } else {
           if (inside.begin > pixels.begin) clear(to, inside.begin - pixels.begin);
           if (inside.end < pixels.end) clear(to + (inside.end - pixels.begin) * lanes_, pixels.end - inside.end);
         }
-        if (!reads) continue;
-        const Index offset = item * strides[0] + slice * strides[1] + line * strides[2] + inside.begin * strides[3];
-        input().read(task.worker, {offset, strides[3], inside.size(), lanes_}, channels,
-                     reinterpret_cast<std::byte*>(to + (inside.begin - pixels.begin) * lanes_));
       }
-      if (depth.outputs == 1 || !has_pixels) return;
-      kernels_.mix({depth.evaluate.data(), depth.points, depth.points, start, map.slab_pitch, start, map.slab_pitch,
-                    lanes_, pixels.size()});
+      if (points.size() == 0) return;
+      const Index offset = item * strides[0] + (first + points.begin * dilation) * strides[1] + line * strides[2] +
+                           inside.begin * strides[3];
+      evaluate_line(task, {offset, strides[3], inside.size(), lanes_}, points, channels,
+                    start + (inside.begin - pixels.begin) * lanes_);
     };
 
     // The inner loop follows the input's own order.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cpu/kernels/lookahead.h"
+#include "tilewright/activation.h"
 
 namespace tilewright::detail {
 
@@ -28,6 +29,25 @@ struct MixArgs {
   float* to;
   Index to_pitch;
   Index to_step;
+  Index vectors;
+};
+
+/// A mix whose rows are lines of float32 slices, read in place with their channels next to each other. Each value first
+/// becomes activation((value + bias) * scale + offset), if there is a scale. Lanes past `channels` are zero.
+struct MixSlicesArgs {
+  const float* matrix;  ///< points x points; null keeps the rows as they are
+  Index points;         ///< at most most_mixed
+  Range inside;         ///< the rows that are read, at least one; the others are zero
+  const float* from;    ///< the first of those
+  Index from_pitch;
+  Index from_step;
+  Index channels;  ///< at most a vector
+  const float* bias;
+  const float* scale;
+  const float* offset;  ///< may be null
+  Activation activation;
+  float* to;
+  Index to_pitch;
   Index vectors;
 };
 
@@ -60,6 +80,7 @@ struct PlaneTransforms {
 
 struct WinogradKernels {
   void (*mix)(const MixArgs&);
+  void (*mix_slices)(const MixSlicesArgs&);
   void (*multiply)(const PointProductArgs&);
   PlaneTransforms side_2;
   PlaneTransforms side_4;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/functions.h"
 
 namespace tilewright::detail {
 namespace {
@@ -8,7 +9,9 @@ namespace {
 template <class V>
 class Winograd {
  public:
-  static WinogradKernels kernels() { return {mix, multiply, {forward<2>, backward<2>}, {forward<4>, backward<4>}}; }
+  static WinogradKernels kernels() {
+    return {mix, mix_slices, multiply, {forward<2>, backward<2>}, {forward<4>, backward<4>}};
+  }
 
  private:
   using F = typename V::F;
@@ -22,6 +25,18 @@ class Winograd {
   TILEWRIGHT_INLINE static void store(float* to, F value) { Float32<V>::store(to, value, All{}); }
   TILEWRIGHT_INLINE static F add_times(F x, float factor, F y) { return V::fma(V::splat(factor), y, x); }
 
+  template <int count>
+  TILEWRIGHT_INLINE static void mix_values(const F (&values)[count], const float* matrix, Index outputs, float* to,
+                                           Index to_pitch) {
+    for (Index i = 0; i < outputs; ++i) {
+      const float* factors = matrix + i * count;
+      F sum = values[0] * factors[0];
+      TILEWRIGHT_UNROLL
+      for (int j = 1; j < count; ++j) sum = add_times(sum, factors[j], values[j]);
+      store(to + i * to_pitch, sum);
+    }
+  }
+
   static void mix(const MixArgs& given) {
     const MixArgs args = given;
     with_constant<most_mixed>(args.inputs, [&](auto inputs) {
@@ -30,14 +45,48 @@ class Winograd {
         F values[count];
         TILEWRIGHT_UNROLL
         for (int j = 0; j < count; ++j) values[j] = load(args.from + j * args.from_pitch + at * lanes);
-        for (Index i = 0; i < args.outputs; ++i) {
-          const float* factors = args.matrix + i * count;
-          F sum = values[0] * factors[0];
-          TILEWRIGHT_UNROLL
-          for (int j = 1; j < count; ++j) sum = add_times(sum, factors[j], values[j]);
-          store(args.to + i * args.to_pitch + at * args.to_step, sum);
-        }
+        mix_values(values, args.matrix, args.outputs, args.to + at * args.to_step, args.to_pitch);
       }
+    });
+  }
+
+  template <int count>
+  [[gnu::noinline]] static void mix_some_slices(const MixSlicesArgs& given, auto which) {
+    const MixSlicesArgs args = given;
+    const auto or_else = [&](const float* values) TILEWRIGHT_LAMBDA {
+      return values != nullptr ? Float32<V>::load(values, which) : V::splat(-0.0F);
+    };
+    const F bias = or_else(args.bias), scale = or_else(args.scale), offset = or_else(args.offset);
+    // A row outside reads one inside, and is then cleared.
+    const auto is_inside = [&](int j) TILEWRIGHT_LAMBDA { return j >= args.inside.begin && j < args.inside.end; };
+    const bool clears = args.inside.end - args.inside.begin < count;
+    Index starts[count];
+    each_of<count>([&](int j)
+                       TILEWRIGHT_LAMBDA { starts[j] = is_inside(j) ? (j - args.inside.begin) * args.from_pitch : 0; });
+    for (Index at = 0; at < args.vectors; ++at) {
+      const float* from = args.from + at * args.from_step;
+      float* to = args.to + at * lanes;
+      F values[count];
+      each_of<count>([&](int j) TILEWRIGHT_LAMBDA { values[j] = Float32<V>::load(from + starts[j], which); });
+      if (args.scale != nullptr) {
+        each_of<count>([&](int j) TILEWRIGHT_LAMBDA { values[j] = (values[j] + bias) * scale + offset; });
+        activate<V>(values, args.activation);
+      }
+      if (clears) each_of<count>([&](int j) TILEWRIGHT_LAMBDA { values[j] = is_inside(j) ? values[j] : F{}; });
+      if (args.matrix != nullptr) {
+        mix_values(values, args.matrix, count, to, args.to_pitch);
+      } else {
+        each_of<count>([&](int j) TILEWRIGHT_LAMBDA { store(to + j * args.to_pitch, values[j]); });
+      }
+    }
+  }
+
+  static void mix_slices(const MixSlicesArgs& args) {
+    with_constant<most_mixed>(args.points, [&](auto points) {
+      if constexpr (!V::has_masks) {
+        if (args.channels == lanes) return mix_some_slices<points()>(args, All{});
+      }
+      mix_some_slices<points()>(args, V::part(args.channels));
     });
   }
 
