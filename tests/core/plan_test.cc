@@ -32,8 +32,8 @@ void for_each_argument(const std::function<void(Problem&, Call&, Tensor&)>& body
 }
 
 TEST(Plan, DescribesTilesThatReachNoFurtherThanTheProblem) {
-  const Matmul product({.a = {f32, {100, 40}}, .b = {f32, {40, 70}}, .output = {f32, {100, 70}}});
-  EXPECT_EQ(product.tiles(), "100 rows x 70 columns, summed 40 deep at a time");
+  const Matmul product({.a = {f32, {100, 200}}, .b = {f32, {200, 70}}, .output = {f32, {100, 70}}});
+  EXPECT_EQ(product.tiles(), "100 rows x 70 columns, summed 200 deep at a time");
   const Conv3d conv({.input = {f32, {1, 8, 3, 4, 5}},
                      .weight = {f32, {6, 8, 2, 2, 2}},
                      .output = {f32, {1, 6, 2, 3, 4}},
