@@ -30,12 +30,12 @@ def first(result):
     return result[0] if isinstance(result, tuple) else result
 
 
-def check_block(block, x, *others):
+def check_block(block, x, *others, **named):
     """The error is that of what the block adds to its input, which is the stricter measure."""
     fast = tw.torch.optimize(randomized(block))
-    got = first(fast(x, *others))
+    got = first(fast(x, *others, **named))
     with torch.no_grad():
-        expected = first(copy.deepcopy(block).double()(x.double(), *others))
+        expected = first(copy.deepcopy(block).double()(x.double(), *others, **named))
     assert details(fast) == {"": "swin_block"}
     assert (got.shape, got.dtype) == (x.shape, x.dtype)
     assert error(got - x, expected - x) <= 2e-5
@@ -56,7 +56,7 @@ def test_timm_block(size, shift, options):
 @pytest.mark.parametrize("size", MAPS)
 def test_transformers_block(size, shift):
     block = transformers_model().swin.encoder.layers[0].blocks[shift > 0]
-    check_block(block, noise(2, size[0] * size[1], 24), size, min(size) < 4)
+    check_block(block, noise(2, size[0] * size[1], 24), size, always_partition=min(size) < 4)
 
 
 @pytest.mark.parametrize("shift", [0, 2])
