@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BUILD ?= build
 CMAKE_FLAGS ?=
-CLANG_TIDY ?= clang-tidy-14
+# Before version 22, most of clang-tidy's time goes into the standard headers. It borrows the compiler's omp.h.
+CLANG_TIDY ?= clang-tidy-22 --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 BIN := $(CURDIR)/.venv/bin
@@ -17,7 +18,7 @@ CONFIGURE = $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_E
 # share one build of the library.
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
-.PHONY: run test bench lint format clean package configure-all
+.PHONY: run test soak bench lint format clean package configure-all
 .NOTPARALLEL:
 
 run: package
@@ -28,6 +29,17 @@ test: configure-all package
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
 	$(BIN)/pytest
 	tests/install/check.sh $(BUILD)
+
+# About an hour and 9 GB. The fuzzers need clang; see tests/sanitize.sh.
+SOAK_SEED ?= 0
+SOAK_PROBLEMS ?= 1000000
+FUZZ_SECONDS ?= 600
+soak: configure-all
+	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS) --target differential_test huge_tensors_test
+	OMP_WAIT_POLICY=passive TILEWRIGHT_TEST_SEED=$(SOAK_SEED) TILEWRIGHT_TEST_CASES=$(SOAK_PROBLEMS) \
+		$(BUILD)/tests/differential_test
+	$(BUILD)/tests/huge_tensors_test
+	tests/sanitize.sh fuzz $(BUILD)/address -max_total_time=$(FUZZ_SECONDS)
 
 # bench/README.md describes ARGS.
 bench: package
@@ -40,7 +52,7 @@ lint: .venv/lint.stamp configure-all
 	$(BIN)/mypy
 	@printf '%s\n' $(filter-out bench/workers/% $(FOREIGN),$(SOURCES)) \
 		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD) --quiet
-	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY=$(CLANG_TIDY)
+	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY='$(CLANG_TIDY)'
 
 format: .venv/lint.stamp
 	@$(BIN)/clang-format -i $(SOURCES) $(HEADERS)

@@ -28,6 +28,7 @@ add_library(tilewright_acl SHARED
   acl/ops/convolution.cc acl/ops/matmul.cc acl/ops/swin_attention_score_quant.cc acl/ops/swin_ln_qkv_quant.cc
   acl/ops/trans_quant_param.cc acl/ops/transpose_batch_matmul.cc)
 target_include_directories(tilewright_acl PRIVATE acl/include ${PROJECT_SOURCE_DIR})
+target_compile_options(tilewright_acl PRIVATE ${fuzzer_coverage})
 target_link_libraries(tilewright_acl PRIVATE tilewright::tilewright Threads::Threads)
 set_source_files_properties(acl/device.cc PROPERTIES COMPILE_DEFINITIONS
   "VERSION_MAJOR=${PROJECT_VERSION_MAJOR};VERSION_MINOR=${PROJECT_VERSION_MINOR};VERSION_PATCH=${PROJECT_VERSION_PATCH}")

@@ -7,17 +7,23 @@ target_include_directories(tilewright
 target_compile_features(tilewright PUBLIC cxx_std_20)
 target_compile_definitions(tilewright PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 target_compile_options(tilewright PRIVATE -ffp-contract=off -fno-semantic-interposition $<$<CONFIG:Release>:-O2>)
+target_compile_options(tilewright PRIVATE ${fuzzer_coverage})
 target_link_libraries(tilewright PRIVATE OpenMP::OpenMP_CXX)
 
 # Only these files get an instruction set's flags. They are optimised in every build type, because they rely on
 # inlining and unrolling to keep vectors in registers.
+set(kernel_options -O2 -fno-math-errno ${sanitized_kernel_options})
 function(tilewright_add_kernels file)
   target_sources(tilewright PRIVATE cpu/kernels/${file})
-  set_source_files_properties(cpu/kernels/${file} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}")
+  set_source_files_properties(cpu/kernels/${file} PROPERTIES COMPILE_OPTIONS "${kernel_options};${ARGN}"
+    SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 tilewright_add_kernels(portable/kernels.cc)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(TILEWRIGHT_SANITIZE STREQUAL thread)
+  # ThreadSanitizer sees no access wider than 16 bytes.
+  set_source_files_properties(cpu/dispatch.cc PROPERTIES COMPILE_DEFINITIONS TILEWRIGHT_PORTABLE_ONLY)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   tilewright_add_kernels(avx2/kernels.cc ${avx2})

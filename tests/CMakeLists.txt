@@ -30,7 +30,9 @@ add_library(tilewright_test_problems STATIC
   support/problems/matmul.cc support/problems/swin.cc support/problems/trans_data.cc support/problems/volume.cc
   support/problems/attention.cc support/problems/attention_quant.cc support/problems/layer.cc support/problems/windows.cc)
 target_link_libraries(tilewright_test_problems PUBLIC tilewright_test_support)
-target_compile_options(tilewright_test_problems PUBLIC -O1)
+if(NOT TILEWRIGHT_SANITIZE)
+  target_compile_options(tilewright_test_problems PUBLIC -O1)
+endif()
 
 # One program and one ctest entry. Idle OpenMP threads sleep, because the tests start more threads than there are cores.
 function(tilewright_add_test name)
@@ -65,6 +67,11 @@ tilewright_add_test(differential differential/differential_test.cc differential/
 target_include_directories(differential_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 tilewright_add_test(hard_cases ops/hard_cases_test.cc)
 
+# `make soak` runs this one. It needs 9 GB.
+add_executable(huge_tensors_test EXCLUDE_FROM_ALL soak/huge_tensor.cc soak/huge_tensors_test.cc)
+target_link_libraries(huge_tensors_test PRIVATE tilewright_test_problems GTest::gtest_main)
+
+add_subdirectory(fuzz)
 if(TILEWRIGHT_COMPAT)
   add_subdirectory(compat)
 endif()

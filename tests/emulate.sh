@@ -24,8 +24,8 @@ operators=(matmul trans_data conv3d conv3d_routes conv3d_winograd conv3d_fused c
 if [[ $1 == arm ]]; then
   cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DTILEWRIGHT_WERROR=ON \
-    -DTILEWRIGHT_TESTS=ON -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-    -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
+    -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_PRECOMPILE=ON -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON \
+    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
   cmake --build "$build" --parallel "$jobs" --target {core,threads,machine,cker}_test "${operators[@]/%/_test}"
   export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
   run_on qemu-aarch64 neoverse-n1 "${operators[@]}" core threads machine compat/cker

@@ -30,7 +30,7 @@ using detail::Kernels;
   entries.push_back(kernels);
 }
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(TILEWRIGHT_PORTABLE_ONLY)
 /// For the features that not every compiler can name. `word` counts from EAX.
 bool has_feature(unsigned leaf, unsigned subleaf, std::size_t word, unsigned bit) {
   std::array<unsigned, 4> words{};
@@ -63,7 +63,8 @@ void add_x86(std::vector<Kernels>& entries) {
 const std::vector<Kernels>& table() {
   static const auto* const entries = [] {
     auto* found = new std::vector<Kernels>{detail::portable_kernels()};
-#ifdef __x86_64__
+#ifdef TILEWRIGHT_PORTABLE_ONLY
+#elif defined(__x86_64__)
     add_x86(*found);
 #elif defined(__aarch64__)
     found->push_back(detail::neon_kernels());

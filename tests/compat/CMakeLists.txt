@@ -1,7 +1,7 @@
 add_library(acl_test_support STATIC acl_support.cc)
 target_link_libraries(acl_test_support PUBLIC tilewright::acl tilewright_test_support)
 
-# sanitize.sh builds this one twice more, so it links no more than it needs.
+# ../sanitize.sh builds this one twice more, so it links no more than it needs.
 add_executable(acl_runtime_test acl_runtime_test.cc acl_streams_test.cc)
 target_link_libraries(acl_runtime_test PRIVATE acl_test_support GTest::gtest_main)
 target_compile_options(acl_runtime_test PRIVATE -O0)

@@ -119,6 +119,15 @@ double cost_of(const BlockSpec& spec) {
          cost_of(LinearSpec{{rows}, channels, spec.hidden, channels});
 }
 
+struct AttentionQuantShape {
+  Shape extents;  ///< windows, heads, tokens and channels
+};
+
+double cost_of(const AttentionQuantShape& shape) {
+  const Shape& n = shape.extents;
+  return cost_of({n[2], n[3], n[2]}, 2 * volume({n[0], n[1]}));
+}
+
 /// The draws of one problem. They share a budget, which leaves room for a few long axes among short ones.
 class Draws {
  public:
@@ -140,7 +149,7 @@ class Draws {
 
   Problem transpose_batch_matmul() {
     TransposeBatchMatmulSpec spec = affordable([&] {
-      const int64_t batch = or_none(extent(40));
+      const int64_t batch = or_none(extent(100));
       return draw_transpose_batch_matmul_spec(random_, batch, product_size());
     });
     spec.types.data = or_extremes(spec.types.data);
@@ -210,7 +219,9 @@ class Draws {
 
   Problem swin_attention_quant() {
     return attention_quant_problem(
-        random_, {random_.integer(0, 2), random_.integer(1, 3), random_.extent(70), random_.extent(70)});
+        random_, affordable([&] {
+                   return AttentionQuantShape{{or_none(extent(12)), extent(4), extent(600), extent(600)}};
+                 }).extents);
   }
 
   Problem linear() { return layers(false); }
