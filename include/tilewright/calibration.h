@@ -33,7 +33,8 @@ class Calibration {
   ///
   /// Each channel gets its own step, which is folded into the weight. The steps share the range of outlier channels
   /// between activations and weights so that the expected error is least. The bias cancels the offsets, and also the
-  /// mean error of the rounded weights.
+  /// mean error of the rounded weights. On x86 without VNNI the weights are up to one bit coarser, which lets a Layer
+  /// multiply them faster there. The result works on any CPU.
   [[nodiscard]] QuantizedWeights quantize(const ConstTensor& weight, const ConstTensor& bias = {}) const;
 
   [[nodiscard]] std::int64_t channels() const { return static_cast<std::int64_t>(sums_.size()); }

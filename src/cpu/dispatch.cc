@@ -27,6 +27,7 @@ using detail::Kernels;
   Kernels kernels = entries.back();
   kernels.isa = isa;
   kernels.*slot = multiplier;
+  if (slot == &Kernels::i8) kernels.bounded_i8 = {};
   entries.push_back(kernels);
 }
 

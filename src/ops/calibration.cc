@@ -132,7 +132,8 @@ QuantizedWeights Calibration::quantize(const ConstTensor& weight, const ConstTen
       statistics.push_back({lowest_[channel], highest_[channel], mean,
                             std::max(0.0, squares_[channel] / static_cast<double>(rows_) - mean * mean)});
     }
-    QuantizedWeights result = detail::quantize(statistics, rows_, matrix, offsets);
+    QuantizedWeights result =
+        detail::quantize(statistics, rows_, matrix, offsets, kernels.bounded_i8.multiply != nullptr);
     require(all_finite(result.quant_scale) && all_finite(result.dequant_scale),
             "the activations and weights are too large or too small for float32 scales");
     return result;

@@ -17,6 +17,11 @@ constexpr std::int64_t inputs = 64;
 constexpr std::int64_t outputs = 48;
 constexpr std::int64_t drawn_rows = 1000;
 
+bool bounds_pairs() { return default_isa() == Isa::avx2 || default_isa() == Isa::avx512; }
+
+/// Uniform weights lose a whole bit to that bound, which doubles one of the two sources of error.
+double allowed(double error) { return bounds_pairs() ? 1.5 * error : error; }
+
 /// Calibrates on one draw of rows and returns the int8 layer's error on another.
 double int8_error(const reference::LayerValues& layer, const std::function<Array()>& draw) {
   const TestTensor weight(f32, layer.weight), bias(f32, layer.bias.value_or(Array({outputs})));
@@ -47,13 +52,22 @@ class Calibrating : public testing::Test {
 
 // Uniform values on 255 levels are off by 0.4%, on each side of the product.
 TEST_F(Calibrating, OrdinaryChannels) {
-  EXPECT_LT(int8_error(layer, [&] { return rows(); }), 0.008);
+  EXPECT_LT(int8_error(layer, [&] { return rows(); }), allowed(0.008));
+}
+
+TEST_F(Calibrating, BoundsPairsOfWeightsOnlyOnX86WithoutVnni) {
+  Calibration calibration(inputs);
+  calibration.observe(TestTensor(f32, rows()).view());
+  const std::vector<std::int8_t> weight = calibration.quantize(TestTensor(f32, layer.weight).view()).weight;
+  int largest = 0;
+  for (std::size_t i = 0; i < weight.size(); i += 2) largest = std::max(largest, std::abs(weight[i] + weight[i + 1]));
+  EXPECT_EQ(largest <= 128, bounds_pairs());
 }
 
 TEST_F(Calibrating, AfterALayerNorm) {
   layer.gamma = random.reals({inputs}, 0.5, 2);
   layer.beta = random.reals({inputs});
-  EXPECT_LT(int8_error(layer, [&] { return random.reals({drawn_rows, inputs}, 40, 60); }), 0.01);
+  EXPECT_LT(int8_error(layer, [&] { return random.reals({drawn_rows, inputs}, 40, 60); }), allowed(0.01));
 }
 
 TEST_F(Calibrating, OutlierActivationsThatTheWeightsCancel) {
@@ -81,7 +95,7 @@ TEST_F(Calibrating, ChannelsThatWakeAfterCalibration) {
 }
 
 TEST_F(Calibrating, DeadChannelsAndWeights) {
-  EXPECT_LT(int8_error(layer, [&] { return with_outliers(rows(), 0); }), 0.008);
+  EXPECT_LT(int8_error(layer, [&] { return with_outliers(rows(), 0); }), allowed(0.008));
   EXPECT_LT(int8_error(layer, [&] { return Array({drawn_rows, inputs}); }), 1e-3);
   layer.weight = Array({outputs, inputs});
   EXPECT_LT(int8_error(layer, [&] { return rows(); }), 1e-6);

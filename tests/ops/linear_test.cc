@@ -41,6 +41,24 @@ TEST(Linear, BFloat16KeepsItsPromiseAlthoughTheInputIsRounded) {
   });
 }
 
+TEST(Linear, Int8IsExactOnBothSidesOfWhatFitsIn16Bits) {
+  const TestTensor ones(f32, Array({2}, 1)), zeros(f32, Array({2})), one(f32, Array({1}, 1));
+  const TestTensor x(f32, Array({2, 2}, {127, 127, -128, -128})), y(TensorDesc(f32, {2, 1}));
+  for (const auto& [first, second] :
+       {std::pair{127.0, 1.0}, {127, 2}, {-128, 0}, {-128, -1}, {127, -128}, {127, 127}}) {
+    const TestTensor weight(i8, Array({1, 2}, {first, second}));
+    for_each_isa([&, sum = first + second](Isa isa) {
+      const Layer layer({.weight = weight.view(),
+                         .quant_scale = ones.view(),
+                         .quant_offset = zeros.view(),
+                         .dequant_scale = one.view(),
+                         .isa = isa});
+      Linear({.x = x.desc(), .layer = layer, .output = y.desc()}).run({.x = x.view(), .output = y.view()});
+      EXPECT_TRUE(equal(y.read(), Array({2, 1}, {127 * sum, -128 * sum})));
+    });
+  }
+}
+
 TEST(Linear, Int8GivesNanForARowWithAnInfinity) {
   Random random(2);
   const TestLayer layer(random, i8, 2, 1, false);

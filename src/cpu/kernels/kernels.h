@@ -76,6 +76,10 @@ struct InterleaveArgs {
   Index width;
 };
 
+/// Without VNNI, x86 adds the products of elements 2k and 2k + 1 of the summed axis in 16 bits. That cannot saturate if
+/// the magnitude of the sum of those two weights is at most this.
+inline constexpr int largest_pair_sum = 128;
+
 /// The kernels for products of one input type.
 struct Multiplier {
   DType left_type;     ///< of gathered rows. u8 stands for int8 plus 128
@@ -229,6 +233,8 @@ struct Kernels {
   Multiplier f32;   ///< also serves float16 and mixed types, which the gather widens
   Multiplier bf16;  ///< the same as f32 where there is no bfloat16 instruction
   Multiplier i8;
+  /// Faster than i8, but exact only for a right side within largest_pair_sum. All null where it would gain nothing.
+  Multiplier bounded_i8{};
 
   /// Equal types copy bits. Other pairs: 16-bit floats to and from f32; f32 to i8, rounded and saturated; and i8 to i16
   /// or to u8 (plus 128).

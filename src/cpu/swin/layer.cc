@@ -20,6 +20,23 @@ void clear_last_words(LayerInput input, Index rows, Index columns, int group) {
   for (Index row = 0; row < rows; ++row) std::memset(input.from(row).data + columns / group * word_size, 0, word_size);
 }
 
+bool has_bounded_pairs(const ConstTensor& weight) {
+  const TensorDesc& desc = weight.desc();
+  for (Index row = 0; row < desc.shape[0]; ++row) {
+    const auto* values = static_cast<const std::int8_t*>(weight.data()) + row * desc.strides[0];
+    for (Index at = 0; at + 1 < desc.shape[1]; at += 2) {
+      if (std::abs(values[at * desc.strides[1]] + values[(at + 1) * desc.strides[1]]) > largest_pair_sum) return false;
+    }
+  }
+  return true;
+}
+
+const Multiplier& fastest_multiplier(const Kernels& kernels, const ConstTensor& weight) {
+  const DType dtype = weight.desc().dtype;
+  const bool bounded = dtype == DType::i8 && kernels.bounded_i8.multiply != nullptr && has_bounded_pairs(weight);
+  return bounded ? kernels.bounded_i8 : multiplier_for(kernels, dtype);
+}
+
 }  // namespace
 
 const Multiplier& multiplier_for(const Kernels& kernels, DType weight) {
@@ -81,7 +98,7 @@ PackedLayer::PackedLayer(const Kernels& kernels, const LayerTensors& tensors, co
       dtype_(tensors.weight.desc().dtype),
       inputs_(tensors.weight.desc().shape[1]),
       outputs_(tensors.weight.desc().shape[0]),
-      panels_(kernels, multiplier_for(kernels, dtype_),
+      panels_(kernels, fastest_multiplier(kernels, tensors.weight),
               {dtype_, {}, axis_of(tensors.weight.desc(), 1), axis_of(tensors.weight.desc(), 0)}),
       bias_(read_vector(kernels, tensors.bias)),
       gamma_(read_vector(kernels, tensors.norm.gamma)),

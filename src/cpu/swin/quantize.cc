@@ -8,6 +8,8 @@
 #include <limits>
 #include <vector>
 
+#include "cpu/kernels/kernels.h"
+
 namespace tilewright::detail {
 namespace {
 
@@ -45,8 +47,13 @@ Vector room(std::span<const ChannelStatistics> channels, double ChannelStatistic
 
 class Balance {
  public:
-  Balance(std::span<const ChannelStatistics> channels, std::int64_t rows, std::span<const float> weight)
-      : channels_(channels), weight_(weight), peaks_(channels.size()), energies_(channels.size()) {
+  Balance(std::span<const ChannelStatistics> channels, std::int64_t rows, std::span<const float> weight,
+          bool bounds_pairs)
+      : channels_(channels),
+        weight_(weight),
+        bounds_pairs_(bounds_pairs),
+        peaks_(channels.size()),
+        energies_(channels.size()) {
     for (std::size_t at = 0; at < weight.size(); ++at) {
       const double value = weight[at];
       peaks_[at % channels.size()] = std::max(peaks_[at % channels.size()], std::abs(value));
@@ -101,6 +108,12 @@ class Balance {
       const double magnitude = std::abs(weight_[first + channel]) * steps[channel];
       largest = magnitude > largest ? magnitude : largest;
     }
+    // Rounding both weights of a pair adds at most 1 to their sum.
+    static_assert(largest_weight + 1 <= largest_pair_sum);
+    for (std::size_t channel = 0; bounds_pairs_ && channel + 1 < steps.size(); channel += 2) {
+      const std::size_t at = first + channel;
+      largest = std::max(largest, std::abs(weight_[at] * steps[channel] + weight_[at + 1] * steps[channel + 1]));
+    }
     return largest / largest_weight;
   }
 
@@ -121,6 +134,7 @@ class Balance {
 
   std::span<const ChannelStatistics> channels_;
   std::span<const float> weight_;
+  bool bounds_pairs_;
   Vector peaks_;     // of the weight's columns
   Vector energies_;  // their sums of squares
   Vector least_;     // the steps that just hold each channel
@@ -130,8 +144,8 @@ class Balance {
 }  // namespace
 
 QuantizedWeights quantize(std::span<const ChannelStatistics> channels, std::int64_t rows, std::span<const float> weight,
-                          std::span<const float> bias) {
-  const Balance balance(channels, rows, weight);
+                          std::span<const float> bias, bool bounds_pairs) {
+  const Balance balance(channels, rows, weight, bounds_pairs);
   const Vector steps = balance.best_steps();
   QuantizedWeights result;
   Vector mean_levels;

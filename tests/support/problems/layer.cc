@@ -56,6 +56,16 @@ void note_layers(Problem& problem, const std::vector<TestLayer>& layers) {
   }
 }
 
+/// In half of them no two neighbours add up to more than 128, which lets some CPUs use another kernel.
+Array draw_int8_weight(Random& random, const Shape& shape) {
+  Array weight = random.integers(shape, -128, 127);
+  if (random.one_in(2)) return weight;
+  for (int64_t i = 0; i < weight.size(); ++i) {
+    if (i % shape[1] % 2 == 1) weight[i] = std::clamp(weight[i], -128 - weight[i - 1], 128 - weight[i - 1]);
+  }
+  return weight;
+}
+
 }  // namespace
 
 TestLayer::TestLayer(Random& random, DType weight_type, int64_t inputs, int64_t outputs, bool normalised) {
@@ -68,7 +78,7 @@ TestLayer::TestLayer(Random& random, DType weight_type, int64_t inputs, int64_t 
   const bool int8 = weight_type == DType::i8;
   const Shape shape{outputs, inputs};
   values.weight =
-      add(tensors.weight, weight_type, int8 ? random.integers(shape, -128, 127) : random.reals(shape, -gain, gain));
+      add(tensors.weight, weight_type, int8 ? draw_int8_weight(random, shape) : random.reals(shape, -gain, gain));
   values.input_rounding = weight_type == DType::bf16 ? 0x1p-8 : 0;
   if (!random.one_in(4)) {
     values.bias = int8 ? add(tensors.bias, DType::i32, random.integers({outputs}, -3000, 3000))

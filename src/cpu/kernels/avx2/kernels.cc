@@ -3,6 +3,10 @@
 
 namespace tilewright::detail {
 
-Kernels avx2_kernels() { return kernels_over<Avx2>(Isa::avx2); }
+Kernels avx2_kernels() {
+  Kernels kernels = kernels_over<Avx2>(Isa::avx2);
+  kernels.bounded_i8 = Product<Avx2, BoundedByteDot<Avx2>>::multiplier();
+  return kernels;
+}
 
 }  // namespace tilewright::detail

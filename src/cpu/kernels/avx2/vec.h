@@ -83,6 +83,8 @@ struct Avx2 {
     return half[0] + half[1];
   }
 
+  TILEWRIGHT_INLINE static I dot_bytes(I a, I b) { return as<I>(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b))); }
+
   TILEWRIGHT_INLINE static U dot_i16(U sums, I a, I b) {
     sums += as<U>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
     hide(sums);  // or GCC does all the multiplies first and runs out of registers

@@ -3,6 +3,10 @@
 
 namespace tilewright::detail {
 
-Kernels avx512_kernels() { return kernels_over<Avx512>(Isa::avx512); }
+Kernels avx512_kernels() {
+  Kernels kernels = kernels_over<Avx512>(Isa::avx512);
+  kernels.bounded_i8 = Product<Avx512, BoundedByteDot<Avx512>>::multiplier();
+  return kernels;
+}
 
 }  // namespace tilewright::detail

@@ -82,6 +82,8 @@ struct Avx512 {
   TILEWRIGHT_INLINE static F sqrt(F value) { return _mm512_sqrt_ps(value); }
   TILEWRIGHT_INLINE static float sum(F value) { return _mm512_reduce_add_ps(value); }
 
+  TILEWRIGHT_INLINE static I dot_bytes(I a, I b) { return as<I>(_mm512_maddubs_epi16(as<__m512i>(a), as<__m512i>(b))); }
+
   TILEWRIGHT_INLINE static U dot_i16(U sums, I a, I b) {
     sums += as<U>(_mm512_madd_epi16(as<__m512i>(a), as<__m512i>(b)));
     hide(sums);  // or GCC does all the multiplies first and runs out of registers

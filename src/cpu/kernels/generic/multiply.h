@@ -33,11 +33,20 @@ struct IntegerDot {
   using Rounded = void;
 };
 
-/// int8 widened to int16. The byte multiply that x86 has without VNNI saturates, so it cannot be used.
+/// int8 widened to int16. The byte multiply that x86 has without VNNI can saturate.
 template <class V>
 struct Int16Dot : IntegerDot<V, DType::i16, DType::i16> {
   using Sums = typename V::U;
   TILEWRIGHT_INLINE static Sums step(Sums sums, typename V::I a, typename V::I b) { return V::dot_i16(sums, a, b); }
+};
+
+/// That byte multiply, for weights that cannot make it saturate.
+template <class V>
+struct BoundedByteDot : IntegerDot<V, DType::u8, DType::i8> {
+  using Sums = typename V::U;
+  TILEWRIGHT_INLINE static Sums step(Sums sums, typename V::I a, typename V::I b) {
+    return V::dot_i16(sums, V::dot_bytes(a, b), typename V::I{} + 0x10001);
+  }
 };
 
 template <class V, class Dot>
