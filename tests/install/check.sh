@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs a finished build into a temporary prefix and uses it as an outside project would, through find_package and
-# through pkg-config.
+# through pkg-config. The C++ samples of the manual are one such project.
 set -euo pipefail
 
 if [[ $# != 1 || ! -f $1/CMakeCache.txt ]]; then
@@ -62,6 +62,10 @@ if grep -rIlF -e "$checkout/" -e "$build/" "$prefix" >&2; then
   exit 1
 fi
 
+cp -R "$checkout/tests/install/samples" "$scratch"
+awk -v folder="$scratch/samples" -f "$scratch/samples/extract.awk" "$checkout/README.md" "$checkout"/docs/*.md
+
+check_project samples
 check_project examples
 case $(cached TILEWRIGHT_COMPAT | tr '[:lower:]' '[:upper:]') in
   ON | TRUE | YES | Y | 1) check_project examples/compat ;;

@@ -1,0 +1,20 @@
+# The C++ samples of the manual, which check.sh extracts into a copy of this directory.
+cmake_minimum_required(VERSION 3.21)
+project(tilewright_samples LANGUAGES CXX)
+
+find_package(tilewright REQUIRED)
+enable_testing()
+
+file(GLOB sources *.cc)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  set(library tilewright::tilewright)
+  if(name MATCHES "^compat_")
+    set(library tilewright::ascendc)
+  endif()
+  if(TARGET ${library})
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE ${library})
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+endforeach()
