@@ -39,13 +39,13 @@ namespace detail {
 using Grid = std::array<std::int64_t, 4>;
 
 /// The time of the largest block. Each block also reads its input and its weights, which costs about as much as one
-/// more block of channels and 32 more positions.
+/// more block of channels and, with the transform of the weights, 512 more positions.
 inline double block_cost(const Grid& extents, const Grid& parts) {
   const auto largest = [&](std::size_t axis) {
     const std::int64_t size = (extents[axis] - 1) / parts[axis] + 1;
     return static_cast<double>(size);
   };
-  return largest(0) * (largest(1) + 1) * (largest(2) * largest(3) + 32);
+  return largest(0) * (largest(1) + 1) * (largest(2) * largest(3) + 512);
 }
 
 /// The number of parts on each axis. Among equal costs, earlier axes are cut first.
