@@ -7,9 +7,9 @@ from bench.families.conv import LAYERS
 from bench.report import number
 from bench.results import Run
 
+# bfloat16 is left out: where the rivals must emulate it, its ratios would dwarf the rest.
 SERIES = {"f32/ndhwc": ("float32, channels last", "#1f5fa8"), "f32/ncdhw": ("float32, NCDHW", "#7db1e3")}
-SERIES |= {"bf16/ndhwc": ("bfloat16, channels last", "#e08a2e")}
-WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 760, 220, 50, 84, 11, 10
+WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 760, 220, 50, 84, 13, 10
 
 
 def text(x: float, y: float, content: str, style: str = "") -> str:
