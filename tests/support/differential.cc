@@ -14,12 +14,13 @@ namespace tilewright::test {
 namespace {
 
 std::string crash_text;
-struct sigaction outer_action;
+constexpr std::array crash_signals{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
+std::array<struct sigaction, NSIG> outer_actions;
 
-/// On return the access faults again, and meets the outer handler: the default one or a sanitizer's.
+/// On return the fault happens again, and meets the outer handler: the default one or a sanitizer's.
 void print_crash(int signal) {
   [[maybe_unused]] const auto written = write(STDERR_FILENO, crash_text.data(), crash_text.size());
-  sigaction(signal, &outer_action, nullptr);
+  sigaction(signal, &outer_actions[signal], nullptr);
 }
 
 int setting(const char* name, int otherwise) {
@@ -108,14 +109,15 @@ Trace::Trace(const std::string& text) : scoped_(__FILE__, __LINE__, text), outer
   if (crash_text.empty()) {
     struct sigaction action {};
     action.sa_handler = print_crash;
-    sigaction(SIGSEGV, &action, &outer_action);
+    for (const int signal : crash_signals) sigaction(signal, &action, &outer_actions[signal]);
   }
   crash_text += text + "\n";
 }
 
 Trace::~Trace() {
   crash_text.resize(outer_length_);
-  if (crash_text.empty()) sigaction(SIGSEGV, &outer_action, nullptr);
+  if (!crash_text.empty()) return;
+  for (const int signal : crash_signals) sigaction(signal, &outer_actions[signal], nullptr);
 }
 
 void for_each_seed(int cases, const std::function<void(Random&)>& body) {
