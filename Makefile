@@ -12,8 +12,9 @@ export PATH := $(BIN):$(PATH)
 SOURCES = $(shell git ls-files '*.c' '*.cc')
 HEADERS = $(shell git ls-files '*.h')
 FOREIGN = $(if $(filter x86_64,$(shell uname -m)),src/cpu/kernels/neon/%,src/cpu/kernels/avx%)
-CONFIGURE = $(BIN)/cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-	-DTILEWRIGHT_PYTHON=ON -DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING -DTILEWRIGHT_PRECOMPILE=ON -DTILEWRIGHT_PYTHON=ON \
+	-DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+EVERYTHING := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
 # The package is installed as editable and without its extension. That comes from $(BUILD), so that C++ and Python
 # share one build of the library.
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
@@ -45,13 +46,15 @@ soak: configure-all
 bench: package
 	@$(MAKE) --no-print-directory -C bench BUILD=$(abspath $(BUILD)) PYTHON=$(BIN)/python
 
-lint: .venv/lint.stamp configure-all
+# clang-tidy cannot read GCC's precompiled headers, so it gets a configuration without them.
+lint: .venv/lint.stamp
+	$(CONFIGURE) -B $(BUILD)/lint $(EVERYTHING) -DTILEWRIGHT_PRECOMPILE=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES) $(HEADERS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@printf '%s\n' $(filter-out bench/workers/% $(FOREIGN),$(SOURCES)) \
-		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD) --quiet
+		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD)/lint --quiet
 	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY='$(CLANG_TIDY)'
 
 format: .venv/lint.stamp
@@ -68,10 +71,10 @@ package: $(BUILD)/build.ninja
 	$(BIN)/cmake --install $(BUILD) --component python --prefix python
 
 configure-all: .venv/dev.stamp
-	$(CONFIGURE) -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
+	$(CONFIGURE) -B $(BUILD) $(EVERYTHING)
 
 $(BUILD)/build.ninja: .venv/dev.stamp
-	$(CONFIGURE)
+	$(CONFIGURE) -B $(BUILD)
 
 .venv/dev.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv
