@@ -5,7 +5,7 @@ INCLUDE ?= $(abspath ../include)
 RIVALS ?= $(abspath ../build-rivals)
 PYTHON ?= $(abspath ../.venv/bin/python)
 CONDA ?= $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
-CLANG_TIDY ?= clang-tidy-14
+CLANG_TIDY ?= clang-tidy-22
 ARGS ?=
 
 OUT := $(BUILD)/bench

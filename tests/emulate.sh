@@ -31,6 +31,7 @@ if [[ $1 == arm ]]; then
   run_on qemu-aarch64 neoverse-n1 "${operators[@]}" core threads machine compat/cker
   run_on qemu-aarch64 cortex-a53 machine matmul swin
 else
-  run_on qemu-x86_64 Nehalem "${operators[@]}" core threads machine
-  run_on qemu-x86_64 max machine matmul swin
+  # The kernels have run natively. What is left to show is that no operator reaches one that the CPU lacks.
+  for cpu in Nehalem max; do TILEWRIGHT_TEST_CASES=300 run_on qemu-x86_64 $cpu differential; done
+  for cpu in Nehalem max; do run_on qemu-x86_64 $cpu machine; done
 fi

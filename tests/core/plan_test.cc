@@ -74,9 +74,13 @@ TEST(Plan, RefusesATensorThatWasNotPlannedFor) {
 TEST(Plan, RefusesAnOutputThatOverlapsAnotherArgument) {
   for_each_argument([](Problem& problem, Call& call, Tensor& tensor) {
     if (&tensor == &call.tensors.back()) return;
-    // An address that suits every type.
-    alignas(8) static std::byte shared;
-    tensor = Tensor(&shared, tensor.desc());
+    // The output starts on the argument's last element, since the very same view is allowed in place.
+    const TensorDesc desc = tensor.desc();
+    std::int64_t last = 0;
+    for (int axis = 0; axis < desc.rank(); ++axis) last += (desc.shape[axis] - 1) * desc.strides[axis];
+    if (last == 0 && desc.shape == call.tensors.back().desc().shape) return;
+    alignas(8) static std::byte shared;  // suits every type
+    tensor = Tensor(&shared - last * size_of(desc.dtype), desc);
     call.tensors.back() = Tensor(&shared, call.tensors.back().desc());
     expect_refusal(problem, call, "overlap");
   });
