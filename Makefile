@@ -9,7 +9,7 @@ JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-SOURCES = $(shell git ls-files '*.c' '*.cc')
+SOURCES = $(shell git ls-files '*.c' '*.cc' '*.cu')
 HEADERS = $(shell git ls-files '*.h')
 FOREIGN = $(if $(filter x86_64,$(shell uname -m)),src/cpu/kernels/neon/%,src/cpu/kernels/avx%)
 CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING -DTILEWRIGHT_PRECOMPILE=ON -DTILEWRIGHT_PYTHON=ON \
@@ -19,7 +19,7 @@ EVERYTHING := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
 # share one build of the library.
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
-.PHONY: run test soak bench lint format clean package configure-all
+.PHONY: run test soak bench gpu-check lint format clean package configure-all
 .NOTPARALLEL:
 
 run: package
@@ -46,6 +46,9 @@ soak: configure-all
 bench: package
 	@$(MAKE) --no-print-directory -C bench BUILD=$(abspath $(BUILD)) PYTHON=$(BIN)/python
 
+gpu-check:
+	PYTHON=$(shell command -v $(PYTHON)) tests/cuda/check.sh $(BUILD)/gpu
+
 # clang-tidy cannot read GCC's precompiled headers, so it gets a configuration without them.
 lint: .venv/lint.stamp
 	$(CONFIGURE) -B $(BUILD)/lint $(EVERYTHING) -DTILEWRIGHT_PRECOMPILE=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
@@ -53,7 +56,7 @@ lint: .venv/lint.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@printf '%s\n' $(filter-out bench/workers/% $(FOREIGN),$(SOURCES)) \
+	@printf '%s\n' $(filter-out bench/workers/% src/cuda/nvidia/% examples/cuda.cc $(FOREIGN),$(SOURCES)) \
 		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD)/lint --quiet
 	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY='$(CLANG_TIDY)'
 

@@ -7,7 +7,8 @@ install(DIRECTORY include/tilewright TYPE INCLUDE)
 install(EXPORT tilewright-targets NAMESPACE tilewright:: DESTINATION ${package_dir})
 
 write_basic_package_version_file(tilewright-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/tilewright-config.cmake ${PROJECT_BINARY_DIR}/tilewright-config-version.cmake
+configure_file(cmake/tilewright-config.cmake.in tilewright-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/tilewright-config.cmake ${PROJECT_BINARY_DIR}/tilewright-config-version.cmake
         DESTINATION ${package_dir})
 
 # Paths in the pkg-config file are relative to it, so that the installed tree can move.

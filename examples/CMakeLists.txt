@@ -20,3 +20,9 @@ foreach(name batch_matmul conv3d conv_transpose3d matmul swin_attention_quant sw
     add_test(NAME ${name}_example COMMAND ${name}_example)
   endif()
 endforeach()
+
+# It needs a GPU, so it is no test.
+if(TARGET CUDA::cudart)
+  add_executable(cuda_example cuda.cc)
+  target_link_libraries(cuda_example PRIVATE tilewright::tilewright CUDA::cudart)
+endif()

@@ -10,6 +10,12 @@ target_compile_options(tilewright PRIVATE -ffp-contract=off -fno-semantic-interp
 target_compile_options(tilewright PRIVATE ${fuzzer_coverage})
 target_link_libraries(tilewright PRIVATE OpenMP::OpenMP_CXX)
 
+if(TILEWRIGHT_CUDA)
+  add_subdirectory(cuda)
+else()
+  target_sources(tilewright PRIVATE cuda/absent.cc)
+endif()
+
 # Only these files get an instruction set's flags. They are optimised in every build type, because they rely on
 # inlining and unrolling to keep vectors in registers.
 set(kernel_options -O2 -fno-math-errno ${sanitized_kernel_options})

@@ -72,6 +72,10 @@ add_executable(huge_tensors_test EXCLUDE_FROM_ALL soak/huge_tensor.cc soak/huge_
 target_link_libraries(huge_tensors_test PRIVATE tilewright_test_problems GTest::gtest_main)
 
 add_subdirectory(fuzz)
+# The sanitizers cannot follow the switches of stack that run GPU kernels on the host.
+if(NOT TILEWRIGHT_SANITIZE)
+  add_subdirectory(cuda)
+endif()
 if(TILEWRIGHT_COMPAT)
   add_subdirectory(compat)
 endif()

@@ -5,8 +5,10 @@
 #include "acl/acl.h"
 #include "aclnn/aclnn_base.h"
 #include "compat/acl/handles.h"
+#include "compat/acl/memory.h"
 #include "compat/acl/stream.h"
 #include "compat/acl/vendor_limits.h"
+#include "tilewright/cuda.h"
 
 namespace tilewright::acl {
 namespace {
@@ -87,6 +89,7 @@ aclError aclrtGetDeviceCount(uint32_t* count) {
 aclError aclrtSetDevice(int32_t deviceId) {
   return runtime_call(__func__, [&] {
     check_device(deviceId);
+    if (chosen_device() == tilewright::Device::cuda) tilewright::cuda::current_device();
     current_context = default_context();
   });
 }

@@ -43,6 +43,8 @@ Run prepare_run(const std::shared_ptr<Executor>& executor, void* workspace, std:
   if (workspace == nullptr && needed > 0) fail(null_argument, "workspace is null");
   Run run{.executor = executor, .workspace = {static_cast<std::byte*>(workspace), needed}};
   run.pins.push_back(pin(workspace, workspace_size, "workspace"));
+  require(executor->signature.device() == Device::cpu || needed == 0 || run.pins.back() != nullptr,
+          "on a GPU, the workspace must come from aclrtMalloc");
   for (const Operand& operand : executor->signature.operands()) {
     run.tensors.push_back(operand.resolve(run.pins.emplace_back()));
   }
@@ -76,7 +78,7 @@ aclnnStatus set_address(const char* function, Among among, aclOpExecutor* handle
 
 Operand Signature::input(const char* name, const aclTensor* tensor) {
   ++input_count_;
-  return operands_.emplace_back(name, tensor);
+  return operands_.emplace_back(name, tensor, device_);
 }
 
 Operand Signature::optional_input(const char* name, const aclTensor* tensor) {
@@ -85,7 +87,9 @@ Operand Signature::optional_input(const char* name, const aclTensor* tensor) {
   return operands_.emplace_back(name);
 }
 
-Operand Signature::output(const char* name, const aclTensor* tensor) { return operands_.emplace_back(name, tensor); }
+Operand Signature::output(const char* name, const aclTensor* tensor) {
+  return operands_.emplace_back(name, tensor, device_);
+}
 
 aclnnStatus first_phase(const char* function, std::uint64_t* workspace_size, aclOpExecutor** executor,
                         const std::function<Job(Signature&)>& plan) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "compat/acl/operand.h"
+#include "tilewright/cuda.h"
 #include "tilewright/plan.h"
 
 namespace tilewright::acl {
@@ -20,14 +21,19 @@ using Tensors = std::span<const Tensor>;
 /// setters count them that way.
 class Signature {
  public:
+  /// For an operator with no GPU plan. Call it before reading any tensor.
+  void keep_on_cpu() { device_ = Device::cpu; }
+
   Operand input(const char* name, const aclTensor* tensor);
   Operand optional_input(const char* name, const aclTensor* tensor);
   Operand output(const char* name, const aclTensor* tensor);
 
   [[nodiscard]] std::span<Operand> operands() { return operands_; }
   [[nodiscard]] std::size_t input_count() const { return input_count_; }
+  [[nodiscard]] Device device() const { return device_; }
 
  private:
+  Device device_ = chosen_device();
   std::vector<Operand> operands_;
   std::size_t input_count_ = 0;
 };
@@ -42,8 +48,10 @@ struct Job {
 template <typename PlanType, typename MakeArgs>
 Job job_of(const PlanType& plan, MakeArgs make_args) {
   const Threads threads(num_threads());
-  return {plan.workspace(threads).most,
-          [=](Tensors tensors, Workspace workspace) { plan.run(make_args(tensors), workspace, threads); }};
+  return {plan.workspace(threads).most, [=](Tensors tensors, Workspace workspace) {
+            plan.run(make_args(tensors), workspace, threads);
+            if (plan.device() == Device::cuda) cuda::synchronize();
+          }};
 }
 
 /// `function` is the entry point's name: that of the second phase, followed by "GetWorkspaceSize".

@@ -10,6 +10,7 @@
 #include "acl/acl.h"
 #include "compat/acl/handles.h"
 #include "compat/acl/stream.h"
+#include "tilewright/cuda.h"
 
 namespace tilewright::acl {
 namespace {
@@ -27,16 +28,21 @@ struct Block {
 
 std::uintptr_t number_of(const void* address) { return reinterpret_cast<std::uintptr_t>(address); }
 
+std::shared_ptr<void> try_allocate(std::size_t size) {
+  if (chosen_device() == Device::cuda) return cuda::allocate(size, cuda::Memory::managed);
+  void* address = nullptr;
+  return posix_memalign(&address, alignment, size) == 0 ? std::shared_ptr<void>(address, std::free) : nullptr;
+}
+
 class Blocks {
  public:
   void* allocate(std::size_t size, std::string_view allocator) {
     require(size > 0, "size must not be 0");
     // The spare byte keeps any other memory from starting at the block's end, so that address counts as an overrun.
-    void* address = nullptr;
-    if (size >= PTRDIFF_MAX || posix_memalign(&address, alignment, size + 1) != 0) {
-      fail({.runtime = ACL_ERROR_BAD_ALLOC}, "cannot allocate ", size, " bytes");
-    }
-    Block block{std::shared_ptr<void>(address, std::free), size, allocator};
+    const std::shared_ptr<void> bytes = size < PTRDIFF_MAX ? try_allocate(size + 1) : nullptr;
+    if (!bytes) fail({.runtime = ACL_ERROR_BAD_ALLOC}, "cannot allocate ", size, " bytes");
+    void* address = bytes.get();
+    Block block{bytes, size, allocator};
     const std::lock_guard lock(mutex_);
     block.serial = ++allocated_;
     blocks_.emplace(number_of(address), std::move(block));
@@ -95,6 +101,13 @@ std::size_t bytes_in_pages(int sysconf_name) {
 }
 
 }  // namespace
+
+Device chosen_device() {
+  const char* setting = std::getenv("TILEWRIGHT_ACL_DEVICE");
+  const std::string_view name = setting != nullptr && *setting != 0 ? setting : "cpu";
+  require(name == "cpu" || name == "cuda", "TILEWRIGHT_ACL_DEVICE must be cpu or cuda, got '", name, "'");
+  return name == "cuda" ? Device::cuda : Device::cpu;
+}
 
 Pin pin(const void* address, std::uint64_t size, const char* name) {
   const Block block = immortal<Blocks>().containing(address);

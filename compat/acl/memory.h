@@ -10,7 +10,12 @@
 #include <new>
 #include <span>
 
+#include "tilewright/tensor.h"
+
 namespace tilewright::acl {
+
+/// The one that TILEWRIGHT_ACL_DEVICE names. On a GPU, blocks are managed memory, which the CPU can address too.
+Device chosen_device();
 
 /// Keeps a block's bytes valid for queued work, even once the program has freed it. Null for the caller's own memory.
 using Pin = std::shared_ptr<const void>;

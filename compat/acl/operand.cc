@@ -32,12 +32,12 @@ std::int64_t end_in_bytes(const TensorDesc& desc, std::int64_t offset, const cha
 
 }  // namespace
 
-Operand::Operand(const char* name, const aclTensor* tensor) : name_(name), given_(true) {
+Operand::Operand(const char* name, const aclTensor* tensor, Device device) : name_(name), given_(true) {
   const auto record = handles<TensorRecord>().get(tensor, name);
   const std::optional<DType> dtype = native_type(record->type);
   require(dtype.has_value(), name, " has aclDataType ", record->type, ", which no operator supports");
   format_ = record->format;
-  desc_ = TensorDesc(*dtype, record->shape, record->strides);
+  desc_ = TensorDesc(*dtype, record->shape, record->strides).on(device);
   storage_ = record->storage;
   if (desc_.element_count() > 0) {
     end_ = end_in_bytes(desc_, record->offset, name);
@@ -89,6 +89,8 @@ Pin Operand::pin_storage(const Storage& storage) const {
           " has been freed");
   require(reinterpret_cast<std::uintptr_t>(storage.address) % static_cast<unsigned>(size_of(desc_.dtype)) == 0,
           "the data of ", name_, " is not aligned for ", desc_.dtype);
+  require(desc_.device == Device::cpu || storage.block != 0 || storage.address == nullptr || end_ == 0,
+          "on a GPU, the memory of ", name_, " must come from aclrtMalloc");
   return pin(storage.address, static_cast<std::uint64_t>(end_), name_);
 }
 

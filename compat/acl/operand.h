@@ -13,7 +13,7 @@ class Operand {
  public:
   /// An optional argument that was null. It passes every check.
   explicit Operand(const char* name) : name_(name) {}
-  Operand(const char* name, const aclTensor* tensor);
+  Operand(const char* name, const aclTensor* tensor, Device device);
 
   [[nodiscard]] const char* name() const { return name_; }
   [[nodiscard]] bool given() const { return given_; }

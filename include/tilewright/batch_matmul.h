@@ -13,6 +13,7 @@ struct BatchMatmulConfig {
   bool adj_x = false;
   bool adj_y = false;
   Isa isa = Isa::automatic;
+  bool tf32 = false;  ///< a GPU may round float32 factors to 11 bits, to use its tensor cores
 };
 
 struct BatchMatmulArgs {

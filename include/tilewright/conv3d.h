@@ -63,6 +63,7 @@ struct Conv3dConfig {
   /// A second output, float32 [N,Cout,2]: each channel's mean and biased variance before rounding, for a Norm.
   std::optional<TensorDesc> statistics{};
   std::optional<Norm> input_norm{};  ///< the zero padding is added after it; without statistics, it costs a pass
+  bool tf32 = false;                 ///< a GPU may round float32 factors to 11 bits, to use its tensor cores
 };
 
 struct Conv3dArgs {

@@ -19,6 +19,7 @@ struct MatmulConfig {
   std::optional<TensorDesc> scale{};  ///< shaped like bias; floats, or scale words as i64 or u64
   TensorDesc output{};                ///< [...,M,N]
   Isa isa = Isa::automatic;
+  bool tf32 = false;  ///< a GPU may round float32 factors to 11 bits, to use its tensor cores
 };
 
 struct MatmulArgs {

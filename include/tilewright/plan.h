@@ -68,6 +68,8 @@ class Plan {
   /// `least` is the same for any threads; `most` grows with their number, and neither grows with the batch.
   [[nodiscard]] WorkspaceSize workspace(const Threads& threads = {}) const;
   [[nodiscard]] Isa isa() const;
+  /// Where its tensors, its workspace and its packed weights lie.
+  [[nodiscard]] Device device() const;
   /// The name of the method chosen, such as "direct".
   [[nodiscard]] std::string_view algorithm() const;
   /// The largest piece of work that a thread takes at once, in words for people, such as "1056 rows x 384 columns".

@@ -37,7 +37,13 @@ class Dims {
   int size_ = 0;
 };
 
-/// The type and geometry of a tensor, without its data. Strides count elements and may be zero or negative.
+/// Where a tensor's data lie. tilewright/cuda.h says what runs on a GPU.
+enum class Device : std::uint8_t {
+  cpu,
+  cuda,  ///< the calling thread's current CUDA device
+};
+
+/// The type, geometry and device of a tensor, without its data. Strides count elements and may be zero or negative.
 struct TensorDesc {
   TensorDesc() = default;
   /// Dense and row-major. Throws if an extent is negative or the size overflows.
@@ -50,10 +56,13 @@ struct TensorDesc {
   [[nodiscard]] std::int64_t element_count() const;
   /// The view whose axis i is this one's axis order[i], as in numpy.transpose.
   [[nodiscard]] TensorDesc permuted(const Dims& order) const;
+  /// The same view of memory on that device.
+  [[nodiscard]] TensorDesc on(Device place) const;
 
   friend bool operator==(const TensorDesc&, const TensorDesc&) = default;
 
   DType dtype = DType::f32;
+  Device device = Device::cpu;
   Dims shape;
   Dims strides;
 };

@@ -14,6 +14,11 @@ int num_threads();
 /// Tasks never throw and never wait for each other.
 using ParallelFor = std::function<void(int count, const std::function<void(int)>& task)>;
 
+/// A cudaStream_t. Null is CUDA's default stream.
+struct Stream {
+  void* handle = nullptr;
+};
+
 /// The threads that one call may use. They never change the bits of a result.
 class Threads {
  public:
@@ -21,13 +26,17 @@ class Threads {
   Threads() = default;
   /// `count` OpenMP threads, or up to `count` tasks at a time on the caller's own pool.
   explicit Threads(int count, ParallelFor parallel_for = {});
+  /// For a plan on the GPU, whose work is queued on `stream`. A plan on the CPU ignores it.
+  Threads(Stream stream) : stream_(stream) {}
 
   [[nodiscard]] int count() const { return count_ > 0 ? count_ : num_threads(); }
   [[nodiscard]] const ParallelFor& parallel_for() const { return parallel_for_; }
+  [[nodiscard]] Stream stream() const { return stream_; }
 
  private:
   int count_ = 0;
   ParallelFor parallel_for_;
+  Stream stream_;
 };
 
 }  // namespace tilewright

@@ -6,6 +6,7 @@
 #include "tilewright/calibration.h"
 #include "tilewright/conv3d.h"
 #include "tilewright/conv_transpose3d.h"
+#include "tilewright/cuda.h"
 #include "tilewright/dtype.h"
 #include "tilewright/error.h"
 #include "tilewright/format.h"

@@ -26,6 +26,7 @@ struct TransposeBatchMatmulConfig {
   Dims perm_y{1, 0, 2};
   std::int64_t batch_split_factor = 1;
   Isa isa = Isa::automatic;
+  bool tf32 = false;  ///< a GPU may round float32 factors to 11 bits, to use its tensor cores
 };
 
 struct TransposeBatchMatmulArgs {

@@ -2,6 +2,7 @@
 
 #include "dlpack_array.h"
 #include "numpy_array.h"
+#include "tilewright/cuda.h"
 #include "torch_array.h"
 
 namespace tilewright::python {
@@ -18,7 +19,21 @@ void Argument::fail_dtype(const std::string& dtype) const {
   fail("has the unsupported dtype " + dtype + "; the float types are float32, float16 and bfloat16", Error::Kind::type);
 }
 
-void Argument::fail_device(const std::string& device) const { fail("must be on the CPU, got " + device); }
+void Argument::fail_device(const std::string& device) const {
+  fail("must be on the CPU or a CUDA device, got " + device);
+}
+
+void Argument::check_gpu(int number) const {
+  int current = 0;
+  try {
+    current = cuda::current_device();
+  } catch (const Error& error) {
+    fail(std::string("must be on the CPU: ") + error.what());
+  }
+  if (number != current) {
+    fail("must be on the current CUDA device, " + std::to_string(current) + ", got device " + std::to_string(number));
+  }
+}
 
 void Argument::fail_read_only() const { fail("is read-only"); }
 

@@ -28,6 +28,8 @@ struct Argument {
   [[noreturn]] void fail_dtype(const std::string& dtype) const;
   [[noreturn]] void fail_device(const std::string& device) const;
   [[noreturn]] void fail_read_only() const;
+  /// Throws unless the CUDA device of that number can be used, and is the current one.
+  void check_gpu(int number) const;
   void check_rank(std::size_t rank) const;
 };
 

@@ -20,7 +20,12 @@ bool is_sequence(nb::handle value) {
   return false;
 }
 
+bool tf32_allowed = false;
+
 const Definition definition([](nb::module_& module) {
+  module.def(
+      "allow_tf32", [](nb::handle allowed) { tf32_allowed = Call("allow_tf32").flag("allowed", allowed); }, "allowed"_a,
+      "Lets a GPU round the float32 factors of matmuls and convolutions to 11 bits, to use its tensor cores.");
   module.def("_cached_plan_count", [] { return plans().entries().size(); });
 });
 
@@ -44,6 +49,7 @@ ConstTensor Call::input(const char* name, nb::handle value) {
   if (!first_.is_valid()) {
     first_ = value;
     kind_ = array.kind;
+    device_ = array.tensor.desc().device;
   }
   return hold(std::move(array));
 }
@@ -61,6 +67,11 @@ bool Call::flag(const char* name, nb::handle value) {
   const bool set = static_cast<bool>(nb::bool_(value));
   remember(set ? 1 : 0);
   return set;
+}
+
+bool Call::tf32() {
+  key_.push_back(tf32_allowed ? '1' : '0');
+  return tf32_allowed;
 }
 
 std::int64_t Call::integer(const char* name, nb::handle value) {
@@ -142,10 +153,15 @@ Output Call::output(nb::handle out, const TensorDesc& fresh, nb::handle out_dtyp
   const DType dtype = out_dtype.is_none() ? fresh.dtype : import_dtype(argument("out_dtype", out_dtype));
   nb::object object = nb::borrow(out);
   if (out.is_none()) {
-    const TensorDesc desc(dtype, fresh.shape, fresh.strides);
+    const TensorDesc desc = TensorDesc(dtype, fresh.shape, fresh.strides).on(device_);
     if (dry_run_ != nullptr) {
       dry_run_->results.push_back(desc);
       return {hold({{nullptr, desc}}), object, kind_, false};
+    }
+    if (device_ == Device::cuda && kind_ != ArrayKind::torch) {
+      Array array = new_gpu_array(desc, 0, desc.element_count());
+      object = array.lease;
+      return {hold(std::move(array)), std::move(object), kind_, false};
     }
     object = kind_ == ArrayKind::torch ? new_torch(desc) : new_numpy(desc);
   }
@@ -161,7 +177,7 @@ Output Call::output(nb::handle out, const TensorDesc& fresh, nb::handle out_dtyp
 
 Weight Call::weight(const WeightedPlan& plan, nb::handle value, const ConstTensor& tensor) {
   Constant* constant = as_constant(value);
-  if (constant == nullptr) return tensor;
+  if (constant == nullptr || plan.device() == Device::cuda) return tensor;
   // The call keeps its own share, because another thread may push this form out of the Constant during the run.
   return packed_.emplace_front(constant->packed_for(plan));
 }
@@ -176,6 +192,7 @@ nb::object Call::result(const Output& output) const {
 }
 
 Tensor Call::hold(Array&& array) {
+  waits_ |= array.kind == ArrayKind::dlpack && array.tensor.desc().device == Device::cuda;
   if (array.lease.is_valid()) leases_.push_front(std::move(array.lease));
   remember(array.tensor.desc());
   return array.tensor;
@@ -186,6 +203,8 @@ void Call::remember(std::int64_t value) { key_.append(reinterpret_cast<const cha
 void Call::remember(const TensorDesc& desc) {
   key_.push_back(static_cast<char>(desc.dtype));
   key_.push_back(static_cast<char>(desc.rank()));
+  key_.push_back(static_cast<char>(desc.device));
+  if (desc.device == Device::cuda) remember(cuda::current_device());
   for (const Dims* dims : {&desc.shape, &desc.strides}) {
     key_.append(reinterpret_cast<const char*>(dims->begin()), dims->size() * sizeof(std::int64_t));
   }

@@ -23,8 +23,10 @@
 #include "gil.h"
 #include "lru_cache.h"
 #include "module.h"
+#include "tilewright/cuda.h"
 #include "tilewright/format.h"
 #include "tilewright/plan.h"
+#include "torch_array.h"
 
 namespace tilewright::python {
 
@@ -50,13 +52,15 @@ class Call {
  public:
   explicit Call(const char* function);
 
-  /// The first array read sets the kind of the results.
+  /// The first array read sets the kind and the device of the results.
   ConstTensor input(const char* name, nb::handle value);
   OptionalInput optional_input(const char* name, nb::handle value);
 
   /// Whether an optional argument is there.
   bool given(nb::handle value);
   bool flag(const char* name, nb::handle value);
+  /// What allow_tf32() has set.
+  bool tf32();
   std::int64_t integer(const char* name, nb::handle value);
   std::optional<std::int64_t> optional_integer(const char* name, nb::handle value);
   double real(const char* name, nb::handle value);
@@ -94,8 +98,10 @@ class Call {
 
   template <typename Operator, typename Args>
   void run(const Operator& plan, const Args& args) const {
+    const Stream stream = device_ == Device::cuda ? current_stream() : Stream();
     const WithoutGil release;
-    plan.run(args);
+    plan.run(args, stream);
+    if (waits_) cuda::synchronize(stream);
   }
 
   /// What Python gets back, after the run.
@@ -113,6 +119,8 @@ class Call {
   std::string key_;
   nb::handle first_;
   ArrayKind kind_ = ArrayKind::numpy;
+  Device device_ = Device::cpu;
+  bool waits_ = false;  // DLPack has no way to tell a producer of work that is still queued
   std::forward_list<nb::object> leases_;
   std::forward_list<PackedWeight> packed_;
 };

@@ -1,17 +1,37 @@
 #include "constant.h"
 
+#include "dlpack_array.h"
 #include "gil.h"
 #include "module.h"
 #include "numpy_array.h"
+#include "tilewright/cuda.h"
+#include "torch_array.h"
 
 namespace tilewright::python {
 namespace {
+
+/// The copy keeps the strides, gaps included.
+Array gpu_snapshot(const Array& source) {
+  const TensorDesc& desc = source.tensor.desc();
+  Range span{0, desc.element_count() > 0 ? 1 : 0};
+  for (int axis = 0; axis < desc.rank() && span.size() > 0; ++axis) {
+    (desc.strides[axis] < 0 ? span.begin : span.end) += (desc.shape[axis] - 1) * desc.strides[axis];
+  }
+  Array copy = new_gpu_array(desc, -span.begin, span.size());
+  const auto start = [&](const Array& array) {
+    return static_cast<std::byte*>(array.tensor.data()) + span.begin * size_of(desc.dtype);
+  };
+  cuda::copy(start(copy), start(source), static_cast<std::size_t>(span.size() * size_of(desc.dtype)), current_stream());
+  copy.kind = source.kind;
+  return copy;
+}
 
 /// Broadcast axes stay broadcast, so their one slice is copied and packed once.
 Array snapshot(const Argument& weight) {
   const Array source = import_array(weight, Access::read);
   const TensorDesc& whole = source.tensor.desc();
   if (source.tensor.data() == nullptr && whole.element_count() > 0) weight.fail("has no data");
+  if (whole.device == Device::cuda) return gpu_snapshot(source);
   TensorDesc distinct = whole;
   for (int axis = 0; axis < whole.rank(); ++axis) {
     if (whole.strides[axis] == 0 && whole.shape[axis] > 1) distinct.shape[axis] = 1;

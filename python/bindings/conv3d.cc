@@ -95,6 +95,7 @@ nb::object conv3d(nb::handle x, nb::handle weight, nb::handle bias, nb::handle s
     config.statistics = moments->tensor.desc();
   }
 
+  config.tf32 = call.tf32();
   const auto plan = call.plan<Conv3d>(config);
   args.weight = call.weight(plan, weight, filters);
   call.run(plan, args);

@@ -26,6 +26,7 @@ nb::object matmul(nb::handle a, nb::handle b, nb::handle bias, nb::handle scale,
   const DType dtype = product_dtype(left, right, factor.desc.has_value());
   const Output output = call.output(out, {dtype, Matmul::output_shape(config)}, out_dtype);
   config.output = output.desc();
+  config.tf32 = call.tf32();
   const auto plan = call.plan<Matmul>(config);
   call.run(plan, MatmulArgs{left, call.weight(plan, b, right), added.tensor, factor.tensor, output.tensor});
   return call.result(output);
@@ -40,6 +41,7 @@ nb::object batch_matmul(nb::handle lhs, nb::handle rhs, nb::handle adj_x, nb::ha
       .lhs = left.desc(), .rhs = right.desc(), .adj_x = call.flag("adj_x", adj_x), .adj_y = call.flag("adj_y", adj_y)};
   const Output output = call.output(out, {product_dtype(left, right), BatchMatmul::output_shape(config)}, out_dtype);
   config.output = output.desc();
+  config.tf32 = call.tf32();
   const auto plan = call.plan<BatchMatmul>(config);
   call.run(plan, BatchMatmulArgs{left, call.weight(plan, rhs, right), output.tensor});
   return call.result(output);
@@ -64,6 +66,7 @@ nb::object transpose_batch_matmul(nb::handle x1, nb::handle x2, nb::handle bias,
   const DType dtype = factor.desc ? DType::i8 : product_dtype(left, right);
   const Output output = call.output(out, {dtype, TransposeBatchMatmul::output_shape(config)}, out_dtype);
   config.output = output.desc();
+  config.tf32 = call.tf32();
   const auto plan = call.plan<TransposeBatchMatmul>(config);
   call.run(plan,
            TransposeBatchMatmulArgs{left, call.weight(plan, x2, right), added.tensor, factor.tensor, output.tensor});

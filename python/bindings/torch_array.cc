@@ -52,6 +52,13 @@ bool is_torch_tensor(nb::handle value) { return torch_is_loaded() && nb::isinsta
 
 bool is_torch_dtype(nb::handle value) { return torch_is_loaded() && nb::isinstance(value, torch.dtype_type); }
 
+Stream current_stream() {
+  if (!torch_is_loaded()) return {};
+  const nb::object cuda = torch.module.attr("cuda");
+  if (!is_true(cuda.attr("is_initialized")())) return {};
+  return {PyLong_AsVoidPtr(nb::getattr(cuda.attr("current_stream")(), "cuda_stream").ptr())};
+}
+
 DType import_torch_dtype(const Argument& argument, nb::handle dtype) {
   for (int i = 0; i < dtype_count; ++i) {
     if (dtype.is(torch.dtypes[i])) return static_cast<DType>(i);
@@ -63,7 +70,11 @@ Tensor import_torch(const Argument& argument, Access access) {
   const nb::handle tensor = argument.value;
   // A trace would record the result's allocation and nothing else, and so replay garbage.
   if (is_true(torch.is_tracing())) argument.fail("is under torch.jit.trace, which cannot record the operators");
-  if (!is_true(tensor.attr("is_cpu"))) argument.fail_device("device " + to_text(tensor.attr("device")));
+  const Device device = is_true(tensor.attr("is_cpu")) ? Device::cpu : Device::cuda;
+  if (device == Device::cuda) {
+    if (!is_true(tensor.attr("is_cuda"))) argument.fail_device("device " + to_text(tensor.attr("device")));
+    argument.check_gpu(nb::cast<int>(tensor.attr("get_device")()));
+  }
   if (!torch.strided.is(tensor.attr("layout")) || is_true(tensor.attr("is_nested"))) {
     argument.fail("must be a strided tensor, not a sparse, nested or opaque one", Error::Kind::type);
   }
@@ -73,13 +84,13 @@ Tensor import_torch(const Argument& argument, Access access) {
   }
   const TensorDesc desc(import_torch_dtype(argument, tensor.attr("dtype")), to_dims(argument, tensor.attr("shape")),
                         to_dims(argument, tensor.attr("stride")()));
-  return {PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr()), desc};
+  return {PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr()), desc.on(device)};
 }
 
 nb::object new_torch(const TensorDesc& desc) {
   return torch.module.attr("empty_strided")(to_list(desc.shape), to_list(desc.strides),
                                             nb::arg("dtype") = torch.dtypes[static_cast<int>(desc.dtype)],
-                                            nb::arg("device") = "cpu");
+                                            nb::arg("device") = desc.device == Device::cuda ? "cuda" : "cpu");
 }
 
 void mark_torch_written(nb::handle tensor) {

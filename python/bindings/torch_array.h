@@ -4,11 +4,15 @@
 #pragma once
 
 #include "array.h"
+#include "tilewright/threads.h"
 
 namespace tilewright::python {
 
 bool is_torch_tensor(nb::handle value);
 bool is_torch_dtype(nb::handle value);
+
+/// PyTorch's current CUDA stream, or the default stream if PyTorch has not started CUDA.
+Stream current_stream();
 
 // These are for use only after one of the above has returned true.
 

@@ -15,12 +15,12 @@ TensorDesc with_batch(const TensorDesc& item) {
     batch.shape.push_back(item.shape[axis]);
     batch.strides.push_back(item.strides[axis]);
   }
-  return batch;
+  return batch.on(item.device);
 }
 
 TensorDesc without_batch(const TensorDesc& batch) {
   const auto rest = [](const Dims& dims) { return Dims(std::span(dims.begin() + 1, dims.end())); };
-  return {batch.dtype, rest(batch.shape), rest(batch.strides)};
+  return TensorDesc(batch.dtype, rest(batch.shape), rest(batch.strides)).on(batch.device);
 }
 
 /// Whether the channels of an [N,C,D,H,W] tensor lie closer together than its voxels. As in PyTorch, the stride of a

@@ -25,7 +25,7 @@ struct Quotient {
 };
 
 /// For a >= 0 and b > 0. Many x86 cores take three times as long over a 64-bit division as over a 32-bit one.
-inline Quotient divide(Index a, Index b) {
+constexpr Quotient divide(Index a, Index b) {
   if (a < b) return {0, a};
   if ((a >> 32) != 0) return {a / b, a % b};
   const auto narrow_a = static_cast<std::uint32_t>(a);

@@ -15,4 +15,9 @@ void Axis::nest_in(Level outer) {
   extent_ *= outer.extent;
 }
 
+void Axis::nest_all_in(const Axis& outer_axis) {
+  nest_in(outer_axis.inner_);
+  for (const Level& level : outer_axis.outer()) nest_in(level);
+}
+
 }  // namespace tilewright::detail

@@ -23,7 +23,7 @@ struct Run {
   Index stride;
 };
 
-/// It never allocates, and has room for one level per axis of a tensor.
+/// It never allocates, and has room for one level per axis of a tensor. GPU kernels call the constexpr members.
 class Axis {
  public:
   /// One index, at offset 0.
@@ -32,14 +32,16 @@ class Axis {
 
   /// Adds an outermost level. One that continues the level inside it merges with it.
   void nest_in(Level outer);
+  /// Adds all the levels of another axis.
+  void nest_all_in(const Axis& outer_axis);
 
   /// The product of the levels' extents, which includes any padding.
-  [[nodiscard]] Index extent() const { return extent_; }
+  [[nodiscard]] constexpr Index extent() const { return extent_; }
   [[nodiscard]] const Level& inner() const { return inner_; }
-  [[nodiscard]] bool is_plain() const { return outer_count_ == 0; }
+  [[nodiscard]] constexpr bool is_plain() const { return outer_count_ == 0; }
 
   /// The run from `index` to the end of the innermost level.
-  [[nodiscard]] Run run_at(Index index) const {
+  [[nodiscard]] constexpr Run run_at(Index index) const {
     if (is_plain()) return {index * inner_.stride, inner_.extent - index, inner_.stride};
     Quotient digit = divide(index, inner_.extent);
     Run run{digit.rest * inner_.stride, inner_.extent - digit.rest, inner_.stride};
@@ -50,7 +52,7 @@ class Axis {
     return run;
   }
 
-  [[nodiscard]] Index offset(Index index) const { return run_at(index).offset; }
+  [[nodiscard]] constexpr Index offset(Index index) const { return run_at(index).offset; }
 
   /// Calls visit(position within `range`, run) for each run that makes up `range`.
   template <class Visit>
@@ -64,7 +66,7 @@ class Axis {
   }
 
  private:
-  [[nodiscard]] std::span<const Level> outer() const { return {outer_.data(), outer_count_}; }
+  [[nodiscard]] constexpr std::span<const Level> outer() const { return {outer_.data(), outer_count_}; }
 
   Level inner_{1, 1};
   std::array<Level, max_rank> outer_{};  // innermost first

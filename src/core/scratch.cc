@@ -32,14 +32,14 @@ struct FreeSpareAtExit {
 }  // namespace
 
 WorkspaceSize ScratchNeeds::total(int workers) const {
-  if (most_per_worker == 0) return {};
+  if (empty()) return {};
   // One more line lets a workspace start at any address.
   return {static_cast<std::size_t>(common + least_per_worker + cache_line),
           static_cast<std::size_t>(checked_add(shared, checked_mul(workers, most_per_worker) + common + cache_line))};
 }
 
 Scratch::Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, bool wants_shared) : workers(wanted) {
-  if (needs.most_per_worker == 0) return;
+  if (needs.empty()) return;
   const auto least = static_cast<std::size_t>(needs.common + needs.least_per_worker + cache_line);
   require(workspace.size() >= least, "the workspace must have at least ", least, " bytes, got ", workspace.size());
   require(workspace.data() != nullptr, "the workspace must not be null");

@@ -32,6 +32,7 @@ struct ScratchNeeds {
   Index shared = 0;  ///< optional: room to pack the whole weight once for all workers
   Index common = 0;  ///< required, for all workers
 
+  [[nodiscard]] bool empty() const { return most_per_worker == 0 && common == 0; }
   [[nodiscard]] WorkspaceSize total(int workers) const;
 };
 

@@ -50,6 +50,12 @@ TensorDesc TensorDesc::permuted(const Dims& order) const {
   return view;
 }
 
+TensorDesc TensorDesc::on(Device place) const {
+  TensorDesc view = *this;
+  view.device = place;
+  return view;
+}
+
 std::string to_string(const Dims& dims) {
   std::string text = "(";
   for (int axis = 0; axis < dims.size(); ++axis) {
@@ -60,7 +66,8 @@ std::string to_string(const Dims& dims) {
 }
 
 std::string to_string(const TensorDesc& desc) {
-  return detail::join(desc.dtype, " ", desc.shape, " with strides ", desc.strides);
+  return detail::join(desc.dtype, " ", desc.shape, " with strides ", desc.strides,
+                      desc.device == Device::cuda ? " on the GPU" : "");
 }
 
 }  // namespace tilewright

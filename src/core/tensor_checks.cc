@@ -27,6 +27,7 @@ Range span_within(const TensorDesc& desc, Index period) {
 
 void check_desc(std::string_view name, const TensorDesc& desc) {
   require_type(desc.dtype <= DType::u64, name, " has an unknown element type");
+  require(desc.device <= Device::cuda, name, " is on an unknown device");
   require(desc.strides.size() == desc.rank(), name, " needs one stride per axis, got ", desc);
   double count = 1;
   double span = 0;
@@ -78,7 +79,8 @@ void check_writable(std::string_view name, const TensorDesc& desc) {
 }
 
 bool same_view(const TensorDesc& a, const TensorDesc& b) {
-  if (a.dtype != b.dtype || a.rank() != b.rank() || a.strides.size() != b.strides.size()) return false;
+  if (a.dtype != b.dtype || a.device != b.device || a.rank() != b.rank() || a.strides.size() != b.strides.size())
+    return false;
   bool same_strides = true;
   for (int axis = 0; axis < a.rank(); ++axis) {
     if (a.shape[axis] != b.shape[axis]) return false;

@@ -13,23 +13,6 @@ constexpr Index tile_bytes = 64 << 10;
 constexpr std::size_t most_loops = 2 * max_rank;
 constexpr Index transpose_side = 32;
 
-/// Sorts the axes from the densest in the destination, and joins those that continue each other on both sides.
-std::vector<CopyAxis> joined(std::vector<CopyAxis> axes) {
-  std::erase_if(axes, [](const CopyAxis& axis) { return axis.extent == 1; });
-  std::ranges::sort(axes, {}, [](const CopyAxis& axis) { return std::abs(axis.to); });
-  std::vector<CopyAxis> result;
-  for (const CopyAxis& axis : axes) {
-    if (!result.empty() && axis.from == result.back().from * result.back().extent &&
-        axis.to == result.back().to * result.back().extent) {
-      result.back().extent *= axis.extent;
-    } else {
-      result.push_back(axis);
-    }
-  }
-  while (result.size() < 2) result.push_back({1, 0, 0});
-  return result;
-}
-
 }  // namespace
 
 BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), element_size_(element_size) {

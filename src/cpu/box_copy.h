@@ -3,21 +3,10 @@
 
 #include <vector>
 
+#include "core/boxes.h"
 #include "cpu/kernels/kernels.h"
 
 namespace tilewright::detail {
-
-struct CopyAxis {
-  Index extent;
-  Index from;  ///< strides, in elements
-  Index to;
-};
-
-struct Box {
-  Index from = 0;  ///< offsets of the first element
-  Index to = 0;
-  std::vector<CopyAxis> axes{};
-};
 
 class BoxCopy {
  public:

@@ -6,9 +6,9 @@
 
 #include <optional>
 
+#include "core/routine.h"
 #include "cpu/gather.h"
 #include "cpu/prefetch.h"
-#include "cpu/routine.h"
 
 namespace tilewright::detail {
 

@@ -38,7 +38,7 @@ Dims shape_of(const BatchMatmulConfig& config, const ProductViews& views) {
 std::shared_ptr<const PlanImpl> plan(const BatchMatmulConfig& config) {
   const ProductViews views = views_of(config);
   check_shape("output", config.output, shape_of(config, views));
-  return plan_product(name, config.isa,
+  return plan_product(name, config.isa, config.tf32,
                       {{"lhs", config.lhs}, {"rhs", config.rhs}, no_parameter, no_parameter, {"output", config.output}},
                       views);
 }

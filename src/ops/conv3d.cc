@@ -97,17 +97,19 @@ ConvProblem problem_of(const Conv3dConfig& config) {
 std::shared_ptr<const PlanImpl> plan(const Conv3dConfig& config) {
   const Kernels& kernels = kernels_for(config.isa);
   const Norm norm = config.input_norm.value_or(Norm());
-  return std::make_shared<PlanImpl>(name, kernels.isa,
-                                    std::vector<Parameter>{{"input", config.input},
-                                                           {"weight", config.weight, Parameter::weight},
-                                                           {"bias", config.bias},
-                                                           {"output", config.output, Parameter::output},
-                                                           {"residual", config.residual, Parameter::read_in_place},
-                                                           {"statistics", config.statistics, Parameter::output},
-                                                           {"input_norm.statistics", norm.statistics},
-                                                           {"input_norm.gamma", norm.gamma},
-                                                           {"input_norm.beta", norm.beta}},
-                                    plan_conv3d(problem_of(config), kernels));
+  const ConvProblem problem = problem_of(config);
+  const std::vector<Parameter> parameters{{"input", config.input},
+                                          {"weight", config.weight, Parameter::weight},
+                                          {"bias", config.bias},
+                                          {"output", config.output, Parameter::output},
+                                          {"residual", config.residual, Parameter::read_in_place},
+                                          {"statistics", config.statistics, Parameter::output},
+                                          {"input_norm.statistics", norm.statistics},
+                                          {"input_norm.gamma", norm.gamma},
+                                          {"input_norm.beta", norm.beta}};
+  return std::make_shared<PlanImpl>(
+      name, kernels.isa, parameters,
+      device_of(parameters) == Device::cuda ? gpu::plan_conv3d(problem, config.tf32) : plan_conv3d(problem, kernels));
 }
 
 std::array<Argument, 9> arguments_of(const Conv3dArgs& args) {
@@ -191,6 +193,7 @@ void Conv3d::run(const Conv3dArgs& args, const Threads& threads) const { run_in_
 
 void Conv3d::run_tile(const Conv3dArgs& args, const Conv3dTile& tile, Workspace workspace) const {
   named(name, [&] {
+    require(device() == Device::cpu, "a plan on the GPU cannot run a tile");
     const auto& routine = static_cast<const ConvRoutine&>(impl().routine());
     check_tile(routine.problem(), tile);
     const Operands operands = impl().check(arguments_of(args), workspace, bytes_of(routine.problem(), tile));

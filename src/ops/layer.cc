@@ -17,6 +17,7 @@ void check_eps(double eps) {
 void check_given(std::string_view name, const ConstTensor& tensor, const Dims& shape) {
   require(is_given(tensor), name, " is missing");
   check_shape(name, tensor.desc(), shape);
+  require(tensor.desc().device == Device::cpu, name, " must be on the CPU, got ", tensor.desc());
   if (tensor.desc().element_count() > 0) check_address(name, tensor);
 }
 

@@ -48,7 +48,7 @@ std::shared_ptr<const PlanImpl> plan(const MatmulConfig& config) {
   if (config.b.rank() == 1) views.output = with_axis(views.output, views.output.rank());
   if (config.a.rank() == 1) views.output = with_axis(views.output, views.output.rank() - 1);
   return plan_product(
-      name, config.isa,
+      name, config.isa, config.tf32,
       {{"a", config.a}, {"b", config.b}, {"bias", config.bias}, {"scale", config.scale}, {"output", config.output}},
       views);
 }

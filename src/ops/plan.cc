@@ -4,6 +4,7 @@
 #include "core/check.h"
 #include "core/tensor_checks.h"
 #include "ops/plan_impl.h"
+#include "tilewright/cuda.h"
 
 namespace tilewright {
 namespace detail {
@@ -15,18 +16,30 @@ bool meet(Range a, Range b) { return overlap(a, b).size() > 0; }
 
 }  // namespace
 
+Device device_of(const std::vector<Parameter>& parameters) {
+  const Parameter& first = parameters.front();
+  for (const Parameter& other : parameters) {
+    if (!other.desc || other.desc->device == first.desc->device) continue;
+    fail(first.name, " and ", other.name, " must be on one device, got ", *first.desc, " and ", *other.desc);
+  }
+  return first.desc->device;
+}
+
 PlanImpl::PlanImpl(std::string_view name, Isa isa, std::vector<Parameter> parameters, std::unique_ptr<Routine> routine)
     : name_(name),
       isa_(isa),
+      device_(device_of(parameters)),
       parameters_(std::move(parameters)),
       routine_(std::move(routine)),
       needs_(routine_->needs()) {
+  require(device_ == routine_->device(), "this operator does not run on a GPU, so its tensors must be on the CPU");
   spans_.reserve(parameters_.size());
   for (const Parameter& parameter : parameters_) {
     spans_.push_back(parameter.desc ? byte_span(*parameter.desc) : Range{});
     if (parameter.role == Parameter::output) has_output_ |= spans_.back().size() > 0;
-    if (parameter.role == Parameter::weight)
-      packing_key_ = join(parameter.desc->shape, " ", routine_->packing()->key());
+    if (parameter.role != Parameter::weight) continue;
+    packing_key_ = device_ == Device::cuda ? to_string(*parameter.desc)
+                                           : join(parameter.desc->shape, " ", routine_->packing()->key());
   }
 }
 
@@ -58,8 +71,7 @@ void PlanImpl::check_overlaps(const Operands& operands, Workspace workspace, std
   const Range scratch = shifted({0, static_cast<Index>(workspace.size())}, address_of(workspace.data()));
   for (std::size_t first = 0; first < parameters_.size(); ++first) {
     const Parameter& parameter = parameters_[first];
-    require(needs_.most_per_worker == 0 || !meet(bytes_of(first), scratch), "the workspace must not overlap ",
-            parameter.name);
+    require(needs_.empty() || !meet(bytes_of(first), scratch), "the workspace must not overlap ", parameter.name);
     if (parameter.role != Parameter::output) continue;
     for (std::size_t second = 0; second < parameters_.size(); ++second) {
       if (second == first || !meet(bytes_of(first), bytes_of(second))) continue;
@@ -85,7 +97,11 @@ Operands PlanImpl::check(Arguments arguments, Workspace workspace, std::optional
       require(packed != nullptr, "the packed ", parameters_[position].name, " has been moved from");
       require(packed->key == packing_key_, parameters_[position].name, " was packed for another plan: this one needs '",
               packing_key_, "', got '", packed->key, "'");
-      operands.packed = packed->bytes.get();
+      if (device_ == Device::cuda) {
+        operands.data[position] = packed->bytes.get() - spans_[position].begin;
+      } else {
+        operands.packed = packed->bytes.get();
+      }
     }
     ++position;
   }
@@ -103,10 +119,19 @@ void PlanImpl::run(Arguments arguments, Workspace workspace, const Threads& thre
 PackedWeight PlanImpl::pack(const ConstTensor& weight, const Threads& threads) const {
   return named(name_, [&] {
     const auto parameter = std::ranges::find(parameters_, Parameter::weight, &Parameter::role);
-    std::byte* data = check_tensor(static_cast<std::size_t>(parameter - parameters_.begin()), weight);
+    const auto position = static_cast<std::size_t>(parameter - parameters_.begin());
+    std::byte* data = check_tensor(position, weight);
+    if (device_ == Device::cuda) {
+      // The GPU's routines read a weight as it lies, so its packed form is a copy.
+      const auto size = static_cast<std::size_t>(spans_[position].size());
+      auto packed = std::make_shared<PackedData>(PackedData{packing_key_, cuda::allocate(size), size});
+      cuda::copy(packed->bytes.get(), data + spans_[position].begin, size, threads.stream());
+      return PackedWeight(std::move(packed));
+    }
     const Packing& packing = *routine_->packing();
     const auto size = static_cast<std::size_t>(packing.size());
-    auto packed = std::make_shared<PackedData>(PackedData{packing_key_, allocate(size), size});
+    auto packed =
+        std::make_shared<PackedData>(PackedData{packing_key_, {allocate(size).release(), FreeAligned()}, size});
     packing.pack(data, packed->bytes.get(), threads);
     return PackedWeight(std::move(packed));
   });
@@ -119,6 +144,7 @@ std::size_t PackedWeight::size_bytes() const { return data_->size; }
 
 WorkspaceSize Plan::workspace(const Threads& threads) const { return impl().workspace(threads); }
 Isa Plan::isa() const { return impl().isa(); }
+Device Plan::device() const { return impl().device(); }
 std::string_view Plan::algorithm() const { return impl().routine().name(); }
 std::string Plan::tiles() const { return impl().routine().tiles(); }
 

@@ -7,13 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "cpu/routine.h"
+#include "core/routine.h"
+#include "cuda/backend.h"
 
 namespace tilewright::detail {
 
 struct PackedData {
   std::string key;
-  AlignedBytes bytes;
+  std::shared_ptr<std::byte> bytes;
   std::size_t size = 0;
 };
 
@@ -26,6 +27,9 @@ struct Parameter {
   std::optional<TensorDesc> desc;  ///< none if it must be left out
   Role role = input;
 };
+
+/// Throws unless all the parameters are on one device.
+Device device_of(const std::vector<Parameter>& parameters);
 
 /// Holds the place of an operand that an operator does not have.
 inline const Parameter no_parameter{"an unused argument", {}};
@@ -47,6 +51,7 @@ class PlanImpl {
   PlanImpl(std::string_view name, Isa isa, std::vector<Parameter> parameters, std::unique_ptr<Routine> routine);
 
   [[nodiscard]] Isa isa() const { return isa_; }
+  [[nodiscard]] Device device() const { return device_; }
   [[nodiscard]] const Routine& routine() const { return *routine_; }
   [[nodiscard]] const std::string& packing_key() const { return packing_key_; }
   [[nodiscard]] WorkspaceSize workspace(const Threads& threads) const { return needs_.total(threads.count()); }
@@ -66,6 +71,7 @@ class PlanImpl {
 
   std::string_view name_;
   Isa isa_;
+  Device device_;
   std::vector<Parameter> parameters_;
   std::vector<Range> spans_;
   std::unique_ptr<Routine> routine_;
@@ -74,9 +80,13 @@ class PlanImpl {
   bool has_output_ = false;
 };
 
-/// Runs `plan` in the calling thread's spare workspace.
+/// Runs `plan` in the calling thread's spare workspace, or in one that the stream borrows.
 template <class Operator, class Args>
 void run_in_own_workspace(const Operator& plan, const Args& args, const Threads& threads) {
+  if (plan.device() == Device::cuda) {
+    return gpu::with_workspace(plan.workspace(threads).most, threads.stream(),
+                               [&](Workspace workspace) { plan.run(args, workspace, threads); });
+  }
   const BorrowedWorkspace workspace(plan.workspace(threads).most);
   plan.run(args, workspace.get(), threads);
 }

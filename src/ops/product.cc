@@ -77,6 +77,7 @@ MatmulProblem problem_of(const ProductViews& views) {
     }
     problem.a.batch.nest_in(a);
     problem.b_matrix.nest_in({output.extent, b.stride == 0 ? 0 : problem.b.batch.extent()});
+    problem.b_offset.nest_in({output.extent, b.stride});
     if (b.stride != 0) problem.b.batch.nest_in(b);
     if (problem.bias) problem.bias->batch.nest_in(bias);
     if (problem.scale) problem.scale->batch.nest_in(scale);
@@ -109,8 +110,8 @@ Dims product_shape(std::string_view a_name, const TensorDesc& a, std::string_vie
   return shape;
 }
 
-std::shared_ptr<const PlanImpl> plan_product(std::string_view name, Isa isa, std::vector<Parameter> parameters,
-                                             const ProductViews& views) {
+std::shared_ptr<const PlanImpl> plan_product(std::string_view name, Isa isa, bool tf32,
+                                             std::vector<Parameter> parameters, const ProductViews& views) {
   const Kernels& kernels = kernels_for(isa);
   check_per_column("bias", views.bias, views.output.shape);
   check_per_column("scale", views.scale, views.output.shape);
@@ -118,7 +119,9 @@ std::shared_ptr<const PlanImpl> plan_product(std::string_view name, Isa isa, std
   check_writable("output", *parameters.back().desc);
   parameters[1].role = Parameter::weight;
   parameters.back().role = Parameter::output;
-  return std::make_shared<PlanImpl>(name, kernels.isa, std::move(parameters), plan_matmul(problem_of(views), kernels));
+  auto routine = device_of(parameters) == Device::cuda ? gpu::plan_matmul(problem_of(views), tf32)
+                                                       : plan_matmul(problem_of(views), kernels);
+  return std::make_shared<PlanImpl>(name, kernels.isa, std::move(parameters), std::move(routine));
 }
 
 }  // namespace tilewright::detail

@@ -27,8 +27,8 @@ struct ProductViews {
 Dims product_shape(std::string_view a_name, const TensorDesc& a, std::string_view b_name, const TensorDesc& b);
 
 /// `parameters` are a, b, bias, scale and output as the caller will pass them. Their shapes have been checked.
-std::shared_ptr<const PlanImpl> plan_product(std::string_view name, Isa isa, std::vector<Parameter> parameters,
-                                             const ProductViews& views);
+std::shared_ptr<const PlanImpl> plan_product(std::string_view name, Isa isa, bool tf32,
+                                             std::vector<Parameter> parameters, const ProductViews& views);
 
 void check_scale_type(std::string_view name, const TensorDesc& desc);
 

@@ -76,20 +76,22 @@ std::shared_ptr<const PlanImpl> plan(std::string_view name, const Config& config
                  desc->dtype);
   }
   const Windows windows = windows_of(config);
+  const MapLayout x = checked_map("x", config.x, windows);
+  const std::vector<Parameter> parameters{{"x", config.x},
+                                          {"gamma", config.gamma},
+                                          {"beta", config.beta},
+                                          {"weight", config.weight, Parameter::weight},
+                                          {"bias", config.bias},
+                                          int8 ? Parameter{"quant_scale", config.quant_scale} : no_parameter,
+                                          int8 ? Parameter{"quant_offset", config.quant_offset} : no_parameter,
+                                          int8 ? Parameter{"dequant_scale", config.dequant_scale} : no_parameter,
+                                          {"q", config.q, Parameter::output},
+                                          {"k", config.k, Parameter::output},
+                                          {"v", config.v, Parameter::output}};
+  const bool on_gpu = int8 && device_of(parameters) == Device::cuda;
   return std::make_shared<PlanImpl>(
-      name, kernels.isa,
-      std::vector<Parameter>{{"x", config.x},
-                             {"gamma", config.gamma},
-                             {"beta", config.beta},
-                             {"weight", config.weight, Parameter::weight},
-                             {"bias", config.bias},
-                             int8 ? Parameter{"quant_scale", config.quant_scale} : no_parameter,
-                             int8 ? Parameter{"quant_offset", config.quant_offset} : no_parameter,
-                             int8 ? Parameter{"dequant_scale", config.dequant_scale} : no_parameter,
-                             {"q", config.q, Parameter::output},
-                             {"k", config.k, Parameter::output},
-                             {"v", config.v, Parameter::output}},
-      plan_ln_qkv(config, windows, checked_map("x", config.x, windows), kernels));
+      name, kernels.isa, parameters,
+      on_gpu ? gpu::plan_ln_qkv(config, windows, x) : plan_ln_qkv(config, windows, x, kernels));
 }
 
 }  // namespace

@@ -31,13 +31,14 @@ std::shared_ptr<const PlanImpl> plan(const TransDataConfig& config) {
   require(config.groups == 1 || grouped, "groups must be 1 unless a format is FRACTAL_Z or FRACTAL_Z_3D, got ",
           config.groups);
   const Dims shape = shape_of(config);
-  TransDataProblem problem{dtype, shape, config.groups,
-                           layout_of("input", config.input, config.input_format, shape, config.groups),
-                           layout_of("output", config.output, config.output_format, shape, config.groups)};
+  const TransDataProblem problem{dtype, shape, config.groups,
+                                 layout_of("input", config.input, config.input_format, shape, config.groups),
+                                 layout_of("output", config.output, config.output_format, shape, config.groups)};
   check_writable("output", config.output);
+  const std::vector<Parameter> parameters{{"input", config.input}, {"output", config.output, Parameter::output}};
   return std::make_shared<PlanImpl>(
-      name, kernels.isa, std::vector<Parameter>{{"input", config.input}, {"output", config.output, Parameter::output}},
-      plan_trans_data(std::move(problem), kernels));
+      name, kernels.isa, parameters,
+      device_of(parameters) == Device::cuda ? gpu::plan_trans_data(problem) : plan_trans_data(problem, kernels));
 }
 
 }  // namespace

@@ -72,7 +72,7 @@ std::shared_ptr<const PlanImpl> plan(const Config& config) {
     }
   }
   return plan_product(
-      name, config.isa,
+      name, config.isa, config.tf32,
       {{"x1", config.x1}, {"x2", config.x2}, {"bias", config.bias}, {"scale", config.scale}, {"output", output}},
       views);
 }

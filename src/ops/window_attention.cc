@@ -37,8 +37,11 @@ std::shared_ptr<const PlanImpl> plan(const Config& config) {
   const AttentionProblem problem =
       checked_attention(windows, config.q.shape[1], config.q.shape[3], config.scale, config.bias);
   const MapLayout output = checked_output_map(config.output, windows, shape[0], shape[2]);
+  const std::array qkv{config.q, config.k, config.v};
   return std::make_shared<PlanImpl>(name, kernels.isa, parameters,
-                                    plan_window_attention(problem, {config.q, config.k, config.v}, output, kernels));
+                                    device_of(parameters) == Device::cuda
+                                        ? gpu::plan_window_attention(problem, qkv, output)
+                                        : plan_window_attention(problem, qkv, output, kernels));
 }
 
 }  // namespace

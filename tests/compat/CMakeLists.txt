@@ -8,7 +8,11 @@ target_compile_options(acl_runtime_test PRIVATE -O0)
 add_test(NAME acl_runtime COMMAND acl_runtime_test --gtest_brief=1)
 set_tests_properties(acl_runtime PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
-tilewright_add_test(acl_operators acl_calls.cc acl_limits_test.cc acl_memory_test.cc acl_operators_test.cc)
+# ../cuda runs these on a GPU too.
+add_library(acl_operator_tests OBJECT acl_calls.cc acl_operators_test.cc)
+target_link_libraries(acl_operator_tests PRIVATE acl_test_support)
+
+tilewright_add_test(acl_operators acl_limits_test.cc acl_memory_test.cc $<TARGET_OBJECTS:acl_operator_tests>)
 target_link_libraries(acl_operators_test PRIVATE acl_test_support)
 
 tilewright_add_test(ascendc ascendc_conv3d_test.cc ascendc_trans_data_test.cc)

@@ -162,7 +162,7 @@ def test_tracing_is_refused():
     ("error", "message", "name", "spoil"),
     [
         (ValueError, "out must not require gradients", "out", torch.nn.Parameter),
-        (ValueError, "a must be on the CPU, got device meta", "a", lambda t: t.to("meta")),
+        (ValueError, "a must be on the CPU or a CUDA device, got device meta", "a", lambda t: t.to("meta")),
         (TypeError, "b has the unsupported dtype torch.float64", "b", torch.Tensor.double),
         (TypeError, "must be a strided tensor", "a", torch.Tensor.to_sparse),
         (ValueError, "resolve_neg", "a", lambda t: torch.complex(t, t).conj().imag),

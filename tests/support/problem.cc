@@ -21,7 +21,7 @@ TestTensor Problem::make_tensor(const std::string& name, DType dtype, const Shap
   const TensorDesc desc = dense_ ? TensorDesc(dtype, to_dims(shape)) : random_.strided(dtype, shape, use);
   note(name + "=" + std::string(name_of(dtype)) + "[" + joined(shape) + "]");
   if (!dense_) text_ += "/(" + joined(to_shape(desc.strides)) + ")";
-  TestTensor tensor(desc, random_.guard());
+  TestTensor tensor(desc.on(device), random_.guard());
   tensors_.push_back(tensor.view());
   return tensor;
 }

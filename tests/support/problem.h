@@ -67,6 +67,9 @@ class Problem {
   /// Draws whether all tensors are dense, as the fast paths need, or each has strides of its own.
   Problem(Random& random, std::string operator_name);
 
+  /// The device that the tensors of new problems claim to be on. Their memory is the host's all the same.
+  static inline Device device = Device::cpu;
+
   /// Overrides that draw for the tensors still to come.
   void use_dense_tensors() { dense_ = true; }
 

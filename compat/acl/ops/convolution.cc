@@ -61,6 +61,7 @@ aclnnStatus aclnnConvolutionGetWorkspaceSize(const aclTensor* input, const aclTe
                                              const aclIntArray* outputPadding, int64_t groups, aclTensor* output,
                                              int8_t cubeMathType, uint64_t* workspaceSize, aclOpExecutor** executor) {
   return first_phase(__func__, workspaceSize, executor, [&](Signature& signature) {
+    if (transposed) signature.keep_on_cpu();
     const Operand volume = signature.input("input", input);
     const Operand kernel = signature.input("weight", weight);
     const Operand addend = signature.optional_input("bias", bias);

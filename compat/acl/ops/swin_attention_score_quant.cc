@@ -26,6 +26,7 @@ aclnnStatus aclnnSwinAttentionScoreQuantGetWorkspaceSize(
     const aclTensor* paddingMask2Optional, bool queryTranspose, bool keyTranspose, bool valueTranspose,
     int64_t softmaxAxes, const aclTensor* out, uint64_t* workspaceSize, aclOpExecutor** executor) {
   return first_phase(__func__, workspaceSize, executor, [&](Signature& signature) {
+    signature.keep_on_cpu();
     const auto input = [&](const char* name, const aclTensor* tensor, DType dtype, int rank) {
       return checked(signature.input(name, tensor), dtype, rank).desc();
     };

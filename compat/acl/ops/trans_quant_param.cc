@@ -64,6 +64,7 @@ Dims words_shape(const Operand& scale, const Operand& offset) {
 
 Job plan_words(Signature& signature, const aclTensor* scale, const aclTensor* offset, std::int64_t round_mode,
                const aclTensor* out) {
+  signature.keep_on_cpu();
   const Operand scales = signature.input("scale", scale);
   const Operand offsets = signature.optional_input("offset", offset);
   const TensorDesc result = signature.output("out", out).desc();

@@ -1,9 +1,9 @@
 // Turning statistics into the per-channel values that apply a Norm.
 #pragma once
 
+#include "core/routine.h"
 #include "cpu/conv/problem.h"
 #include "cpu/gather.h"
-#include "cpu/routine.h"
 
 namespace tilewright::detail {
 

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "core/routine.h"
 #include "cpu/conv/problem.h"
 #include "cpu/kernels/kernels.h"
-#include "cpu/routine.h"
 
 namespace tilewright::detail {
 

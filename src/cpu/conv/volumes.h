@@ -1,9 +1,9 @@
 // Reading a convolution's input and writing its output, with the layers that are fused into each.
 #pragma once
 
+#include "core/routine.h"
 #include "cpu/conv/problem.h"
 #include "cpu/prefetch.h"
-#include "cpu/routine.h"
 #include "cpu/scatter.h"
 #include "cpu/statistics.h"
 

@@ -3,9 +3,9 @@
 
 #include <memory>
 
+#include "core/routine.h"
 #include "cpu/gather.h"
 #include "cpu/matmul/problem.h"
-#include "cpu/routine.h"
 #include "cpu/scatter.h"
 
 namespace tilewright::detail {

@@ -31,6 +31,7 @@ struct MatmulProblem {
   Matrices a;
   Matrices b;     ///< its batch lists each distinct matrix once
   Axis b_matrix;  ///< gives each product's index in b.batch
+  Axis b_offset;  ///< gives each product's offset in b
   std::optional<Vectors> bias;
   std::optional<Vectors> scale;
   Matrices output;

@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "core/routine.h"
 #include "cpu/kernels/kernels.h"
-#include "cpu/routine.h"
 #include "tilewright/swin_attention_quant.h"
 
 namespace tilewright::detail {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "cpu/routine.h"
+#include "core/routine.h"
 #include "cpu/swin/attention.h"
 #include "tilewright/swin_ln_qkv_quant.h"
 

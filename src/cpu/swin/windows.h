@@ -22,7 +22,7 @@ inline constexpr int mask_regions = 8;
 
 /// A tensor that holds maps.
 struct MapLayout {
-  [[nodiscard]] Index offset(const TokenRun& run) const {
+  [[nodiscard]] constexpr Index offset(const TokenRun& run) const {
     return run.place[0] * strides[0] + run.place[1] * strides[1] + run.place[2] * strides[2] +
            run.place[3] * strides[3];
   }
@@ -57,9 +57,9 @@ struct WindowAxis {
     bool wrapped;  ///< it is among the last `shift` places
   };
 
-  [[nodiscard]] Index padded() const { return count * window; }
+  [[nodiscard]] constexpr Index padded() const { return count * window; }
 
-  [[nodiscard]] Stretch at(Index place, bool roll_first) const {
+  [[nodiscard]] constexpr Stretch at(Index place, bool roll_first) const {
     const Index seam = padded() - shift;
     const bool wrapped = place >= seam;
     const Index room = (wrapped ? padded() : seam) - place;
@@ -81,7 +81,7 @@ struct WindowAxis {
 
 struct Windows {
   /// In one window.
-  [[nodiscard]] Index tokens() const { return axes[0].window * axes[1].window * axes[2].window; }
+  [[nodiscard]] constexpr Index tokens() const { return axes[0].window * axes[1].window * axes[2].window; }
   /// Without the padding.
   [[nodiscard]] Index tokens_in_map() const { return axes[0].size * axes[1].size * axes[2].size; }
   [[nodiscard]] Index per_map() const { return axes[0].count * axes[1].count * axes[2].count; }
@@ -89,7 +89,7 @@ struct Windows {
 
   /// Calls visit(run) for the runs that make up `range`, in which tokens are numbered through all windows of the batch.
   template <class Visit>
-  void for_each_run(Range range, const Visit& visit) const {
+  constexpr void for_each_run(Range range, const Visit& visit) const {
     for (Index token = range.begin; token < range.end;) {
       const Quotient across = divide(token, axes[2].window);
       const Quotient down = divide(across.whole, axes[1].window);

@@ -32,10 +32,11 @@ class Routine {
  public:
   virtual ~Routine() = default;
   [[nodiscard]] virtual std::string_view name() const = 0;
+  [[nodiscard]] virtual Device device() const { return Device::cpu; }
   /// See Plan::tiles().
   [[nodiscard]] virtual std::string tiles() const { return {}; }
   [[nodiscard]] virtual ScratchNeeds needs() const { return {}; }
-  /// Null for a routine with no weight.
+  /// Null for a routine with no weight, or on the GPU.
   [[nodiscard]] virtual const Packing* packing() const { return nullptr; }
   /// The output is not empty. If this throws, it has written no output.
   virtual void run(const Operands& operands, Workspace workspace, const Threads& threads) const = 0;

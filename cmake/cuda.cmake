@@ -1,0 +1,13 @@
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+find_package(CUDAToolkit 12 REQUIRED)
+# cuDNN is installed apart from the toolkit. CUDNN_ROOT names a directory that holds its include/ and lib/.
+set(cudnn_hints ${CUDNN_ROOT} ${CUDAToolkit_BIN_DIR}/..)
+find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${cudnn_hints} PATH_SUFFIXES include REQUIRED)
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 NAMES_PER_DIR HINTS ${cudnn_hints} PATH_SUFFIXES lib lib64 REQUIRED)
+
+set(cuda_link_flags "-L${CUDAToolkit_LIBRARY_DIR} -lcudart -lcublasLt ${CUDNN_LIBRARY}")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)

@@ -1,0 +1,139 @@
+#include "primitives.h"
+
+#include <ucontext.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+#include "support/guarded_buffer.h"
+
+namespace tilewright::detail::gpu {
+namespace {
+
+constexpr int lanes = 32;
+constexpr std::size_t stack_bytes = 64 << 10;
+
+enum class Stop { warp_instruction, block_barrier, end };
+
+/// What each lane gives to one warp instruction.
+using Exchange = std::array<std::array<std::uint32_t, 6>, lanes>;
+
+struct Block {
+  const std::function<void(Index, int)>* kernel = nullptr;
+  Index number = 0;
+  std::byte* shared = nullptr;
+  int thread = 0;
+  Stop stop = Stop::end;
+  ucontext_t scheduler{};
+  std::vector<ucontext_t> fibres{};
+  // A lane fills the next while others still read the last.
+  std::array<Exchange, 2> exchanges{};
+  int turn = 0;
+};
+thread_local Block block;
+
+void pause(Stop stop) {
+  insist(!block.fibres.empty(), "a kernel without shared memory must not wait");
+  block.stop = stop;
+  swapcontext(&block.fibres[block.thread], &block.scheduler);
+}
+
+void run_thread() {
+  (*block.kernel)(block.number, block.thread);
+  block.stop = Stop::end;
+}
+
+const Exchange& exchange(const Exchange::value_type& words) {
+  Exchange& all = block.exchanges[block.turn];
+  all[block.thread % lanes] = words;
+  pause(Stop::warp_instruction);
+  return all;
+}
+
+Stop run_warp(int warp) {
+  while (true) {
+    block.turn ^= 1;
+    Stop first = Stop::end;
+    for (int lane = 0; lane < lanes; ++lane) {
+      block.thread = warp * lanes + lane;
+      swapcontext(&block.scheduler, &block.fibres[block.thread]);
+      if (lane == 0) first = block.stop;
+      insist(block.stop == first, "the lanes of a warp must wait together");
+    }
+    if (first != Stop::warp_instruction) return first;
+  }
+}
+
+void start_fibre(ucontext_t& fibre, std::byte* stack) {
+  getcontext(&fibre);
+  fibre.uc_stack = {stack, 0, stack_bytes};
+  fibre.uc_link = &block.scheduler;
+  makecontext(&fibre, run_thread, 0);
+}
+
+void run_block(int warps, bool backwards) {
+  for (Stop first = Stop::block_barrier; first != Stop::end;) {
+    first = run_warp(backwards ? warps - 1 : 0);
+    for (int warp = 1; warp < warps; ++warp) {
+      insist(run_warp(backwards ? warps - 1 - warp : warp) == first, "every warp must reach a barrier");
+    }
+  }
+}
+
+}  // namespace
+
+void insist(bool holds, const char* rule) {
+  if (holds) return;
+  std::fprintf(stderr, "On a GPU, %s.\n", rule);
+  std::abort();
+}
+
+std::byte* shared_memory() { return block.shared; }
+
+void barrier() { pause(Stop::block_barrier); }
+
+float shuffle_xor(float value, int mask) {
+  const int partner = block.thread % lanes ^ mask;
+  return from_bits(exchange({std::bit_cast<std::uint32_t>(value)})[partner][0]);
+}
+
+void multiply_int8(std::array<int, 4>& sums, const std::array<std::uint32_t, 4>& left,
+                   const std::array<std::uint32_t, 2>& right) {
+  const int lane = block.thread % lanes;
+  const Exchange& all = exchange({left[0], left[1], left[2], left[3], right[0], right[1]});
+  for (int i = 0; i < 4; ++i) {
+    const int row = lane / 4 + i / 2 * 8;
+    const int column = lane % 4 * 2 + i % 2;
+    for (int k = 0; k < 32; ++k) {
+      const std::uint32_t a = all[row % 8 * 4 + k % 16 / 4][row / 8 + k / 16 * 2];
+      const std::uint32_t b = all[column * 4 + k % 16 / 4][4 + k / 16];
+      sums[i] += static_cast<std::int8_t>(a >> k % 4 * 8) * static_cast<std::int8_t>(b >> k % 4 * 8);
+    }
+  }
+}
+
+void run_blocks(const std::function<void(Index, int)>& kernel, Index blocks, int threads, int shared_bytes) {
+  insist(threads % lanes == 0 && threads <= 1024 && shared_bytes <= 96 << 10, "a block must fit a multiprocessor");
+  if (shared_bytes == 0) {
+    block.fibres.clear();
+    for (Index index = blocks * threads; index-- > 0;) kernel(index / threads, static_cast<int>(index % threads));
+    return;
+  }
+  thread_local const test::GuardedBuffer stacks(1024 * stack_bytes);
+  thread_local bool backwards = false;
+  const test::GuardedBuffer shared(round_up(shared_bytes, 16));
+  block.kernel = &kernel;
+  block.shared = shared.bytes().data();
+  block.fibres.resize(threads);
+  for (block.number = 0; block.number < blocks; ++block.number) {
+    std::ranges::fill(shared.bytes(), std::byte{0xFF});
+    for (int thread = 0; thread < threads; ++thread)
+      start_fibre(block.fibres[thread], &stacks.bytes()[thread * stack_bytes]);
+    backwards = !backwards;
+    run_block(threads / lanes, backwards);
+  }
+}
+
+}  // namespace tilewright::detail::gpu
