@@ -22,7 +22,7 @@ run_on() {
 operators=(matmul trans_data conv3d conv3d_routes conv3d_winograd conv3d_fused conv3d_tile conv_transpose3d group_norm swin
   swin_block)
 if [[ $1 == arm ]]; then
-  cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+  cmake -S . -B "$build" -G Ninja --log-level=ERROR -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DTILEWRIGHT_WERROR=ON \
     -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_PRECOMPILE=ON -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON \
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
@@ -32,6 +32,7 @@ if [[ $1 == arm ]]; then
   run_on qemu-aarch64 cortex-a53 machine matmul swin
 else
   # The kernels have run natively. What is left to show is that no operator reaches one that the CPU lacks.
+  export TILEWRIGHT_TEST_READABLE_GUARD=1
   for cpu in Nehalem max; do TILEWRIGHT_TEST_CASES=300 run_on qemu-x86_64 $cpu differential; done
   for cpu in Nehalem max; do run_on qemu-x86_64 $cpu machine; done
 fi

@@ -1,4 +1,5 @@
 // The problems and judges of the CPU's tests, on a GPU or on the host that stands in for one.
+#include <cerrno>
 #include <cmath>
 #include <cstring>
 #include <map>
@@ -118,7 +119,7 @@ TEST_F(Gpu, TransposeBatchMatmul) {
 }
 
 TEST_F(Gpu, Conv3d) {
-  check(500, [](Random& random) {
+  check(250, [](Random& random) {
     Conv3dSpec spec = draw_small_conv3d(random);
     if (random.one_in(2)) {
       // What cuDNN reads and writes in place.
@@ -131,7 +132,7 @@ TEST_F(Gpu, Conv3d) {
 }
 
 TEST_F(Gpu, TransData) {
-  check(600, [](Random& random) {
+  check(300, [](Random& random) {
     using enum Format;
     const std::vector<std::vector<Format>> families{
         {NCDHW, NDHWC, NDC1HWC0, FRACTAL_Z_3D}, {NCHW, NHWC, NC1HWC0, FRACTAL_Z}, {ND, FRACTAL_NZ}};

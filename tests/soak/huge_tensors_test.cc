@@ -1,6 +1,7 @@
 // More than 2^31 elements, and so more than 2^32 bytes, into and out of each family of operators.
 #include <sys/mman.h>
 
+#include "reference/attention_quant.h"
 #include "reference/conv3d.h"
 #include "reference/conv_transpose3d.h"
 #include "reference/formats.h"
@@ -197,6 +198,25 @@ TEST_F(Huge, WindowAttention) {
       reference::window_attention({parts.values, parts.values, parts.values}, {}, 0.125, windows).values;
   check(parts, {result}, bound, [](const Tensor& x, const Tensor& y) {
     WindowAttention({x.desc(), x.desc(), x.desc(), {}, y.desc(), {8, 12}, 4, 2}).run({x, x, x, {}, y});
+  });
+}
+
+TEST_F(Huge, SwinAttentionQuant) {
+  // q, k and v are the low bytes of the float16 input.
+  const Model halves = draw({3, 1, 16, 64});
+  Array levels = halves.values;
+  const Bits bits = TestTensor(f16, halves.values).bits();
+  std::ranges::transform(bits, levels.values.begin(),
+                         [](std::uint32_t half) { return static_cast<std::int8_t>(half); });
+  const TestTensor score(f32, Array({16}, 0x1p-14)), quant(f32, Array({16}, 127)), scale(f32, Array({64}, 0x1p-7));
+  const Array result = reference::swin_attention_quant(
+                           {levels, levels, levels, {}, score.read(), {}, quant.read(), {}, {}, scale.read()})
+                           .values;
+  check(halves, {result}, bound, [&](const Tensor& x, const Tensor& y) {
+    const TensorDesc bytes(i8, x.desc().shape, {2048, 2048, 128, 2});
+    const Tensor part(x.data(), bytes);
+    SwinAttentionQuant({bytes, bytes, bytes, {}, score.desc(), {}, quant.desc(), {}, {}, scale.desc(), y.desc()})
+        .run({part, part, part, {}, score.view(), {}, quant.view(), {}, {}, scale.view(), y.view()});
   });
 }
 

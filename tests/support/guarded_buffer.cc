@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -64,6 +65,9 @@ GuardedBuffer::GuardedBuffer(std::size_t size, Guard guard) {
   pages_ = mapping_.subspan(page, rounded);
   bytes_ = guard == Guard::front ? pages_.first(size) : pages_.last(size);
   protect(pages_, PROT_READ | PROT_WRITE);
+  // qemu 7 reads the lanes that a masked load leaves out, which no real CPU does.
+  static const bool readable_guard = std::getenv("TILEWRIGHT_TEST_READABLE_GUARD") != nullptr;
+  if (readable_guard) protect(mapping_.last(page), PROT_READ);
 }
 
 GuardedBuffer::GuardedBuffer(GuardedBuffer&& other) noexcept

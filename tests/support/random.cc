@@ -61,7 +61,8 @@ TensorDesc Random::strided(DType dtype, const Shape& shape, Use use) {
   int64_t step = one_in(5) ? integer(2, 3) : 1;
   for (const int64_t axis : innermost_first) {
     if (shape[axis] == 1 && one_in(2)) {
-      strides[axis] = integer(-1000, 1000);  // never multiplied by anything but 0
+      // It is never multiplied by anything but 0.
+      strides[axis] = one_in(4) ? pick({INT64_MAX, INT64_MIN}) : integer(-1000, 1000);
     } else if (use == Use::output || !one_in(6 * rank)) {
       strides[axis] = one_in(2 * rank + 2) ? -step : step;
       step *= std::max<int64_t>(shape[axis], 1);
