@@ -29,9 +29,11 @@ void visit_words(const TensorDesc& desc, Word* origin, const Visit& visit) {
   for (int64_t flat = 0, offset = 0; flat < count; ++flat) {
     visit(flat, origin[offset]);
     for (int axis = desc.rank() - 1; axis >= 0; --axis) {
-      offset += desc.strides[axis];
-      if (++index[axis] < desc.shape[axis]) break;
-      offset -= desc.shape[axis] * desc.strides[axis];
+      if (++index[axis] < desc.shape[axis]) {
+        offset += desc.strides[axis];
+        break;
+      }
+      offset -= (desc.shape[axis] - 1) * desc.strides[axis];
       index[axis] = 0;
     }
   }
