@@ -85,7 +85,9 @@ def prepare(network: Any, form: str) -> Callable[[Any], Any]:
         case "dynamic-int8":
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # It is deprecated, but eager mode has no other.
-                network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear})
+                # With one scale for a whole weight, Swin-T's result is a fifth off.
+                per_channel = torch.ao.quantization.per_channel_dynamic_qconfig
+                network = torch.ao.quantization.quantize_dynamic(network, {nn.Linear: per_channel})
         case "optimized":
             import tilewright.torch
 
