@@ -6,6 +6,8 @@ CMAKE_FLAGS ?=
 CLANG_TIDY ?= clang-tidy-22 --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
+# Found before .venv joins the path.
+USER_PYTHON := $(shell command -v $(PYTHON))
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
@@ -47,7 +49,7 @@ bench: package
 	@$(MAKE) --no-print-directory -C bench BUILD=$(abspath $(BUILD)) PYTHON=$(BIN)/python
 
 gpu-check:
-	PYTHON=$(shell command -v $(PYTHON)) tests/cuda/check.sh $(BUILD)/gpu
+	PYTHON=$(USER_PYTHON) tests/cuda/check.sh $(BUILD)/gpu
 
 # clang-tidy cannot read GCC's precompiled headers, so it gets a configuration without them.
 lint: .venv/lint.stamp

@@ -153,9 +153,14 @@ def main() -> int:
     words = options.only.split(",")
     torch.manual_seed(0)
     families = layouts(options.batch), products(), convolutions(), swin(options.batch)
-    with torch.device(options.device), torch.no_grad():
-        cases = (case for family in families for case in family if any(word in case.name for word in words))
-        verdicts = [report(case, not options.no_timing) for case in cases]
+    cases = (case for family in families for case in family if any(word in case.name for word in words))
+
+    def make_case() -> Case | None:
+        """Nothing is timed in here, because this mode adds to the cost of reading a tensor's attributes."""
+        with torch.device(options.device):
+            return next(cases, None)
+
+    verdicts = [report(case, not options.no_timing) for case in iter(make_case, None)]
     return 0 if all(verdicts) else 1
 
 

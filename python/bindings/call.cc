@@ -44,6 +44,7 @@ Call::Call(const char* function) : function_(function) {
 
 ConstTensor Call::input(const char* name, nb::handle value) {
   const Constant* constant = as_constant(value);
+  if (constant != nullptr && constant->gpu()) argument(name, value).check_gpu(*constant->gpu());
   Array array = constant != nullptr ? constant->array() : import_array(argument(name, value), Access::read);
   if (dry_run_ != nullptr) array.tensor = {nullptr, {array.tensor.desc().dtype, array.tensor.desc().shape}};
   if (!first_.is_valid()) {

@@ -73,7 +73,9 @@ const Definition definition([](nb::module_& module) {
 
 }  // namespace
 
-Constant::Constant(const Argument& weight) : array_(snapshot(weight)) {}
+Constant::Constant(const Argument& weight) : array_(snapshot(weight)) {
+  if (array_.tensor.desc().device == Device::cuda) gpu_ = cuda::current_device();
+}
 
 PackedWeight Constant::packed_for(const WeightedPlan& plan) {
   return packed_.get(plan.packing_key(), [&] {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "array.h"
 #include "lru_cache.h"
@@ -14,6 +15,8 @@ class Constant {
   explicit Constant(const Argument& weight);
 
   [[nodiscard]] const Array& array() const { return array_; }
+  /// The number of the CUDA device that holds it, if one does.
+  [[nodiscard]] std::optional<int> gpu() const { return gpu_; }
   /// Releases the GIL if it has to pack.
   PackedWeight packed_for(const WeightedPlan& plan);
   [[nodiscard]] std::size_t packed_bytes() const;
@@ -22,6 +25,7 @@ class Constant {
   static constexpr std::size_t max_packed_forms = 4;
 
   Array array_;
+  std::optional<int> gpu_;
   LruCache<PackedWeight> packed_{max_packed_forms};
 };
 

@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <utility>
@@ -53,17 +54,22 @@ Device declared_device(const Argument& argument) {
   int type = 0;
   int number = 0;
   const nb::object declared = argument.value.attr("__dlpack_device__")();
-  if (!nb::try_cast(declared[0], type) || !nb::try_cast(declared[1], number)) {
-    argument.fail("has the unknown DLPack device type " + to_text(declared));
-  }
+  if (!nb::try_cast(declared[0], type)) argument.fail("has the unknown DLPack device type " + to_text(declared[0]));
+  nb::try_cast(declared[1], number);  // on the CPU, some give None
   return checked_device(argument, type, number);
 }
 
 /// The producer makes the current stream wait for its own work.
 nb::object export_to_stream(nb::handle producer) {
-  const auto stream = reinterpret_cast<std::uintptr_t>(current_stream().handle);
-  constexpr std::uintptr_t default_stream = 1;  // DLPack's name for it
-  return producer.attr("__dlpack__")("stream"_a = stream != 0 ? stream : default_stream);
+  // DLPack calls the default stream 1.
+  const auto stream = std::max<std::uintptr_t>(reinterpret_cast<std::uintptr_t>(current_stream().handle), 1);
+  try {
+    return producer.attr("__dlpack__")("stream"_a = stream, "max_version"_a = nb::make_tuple(1, 0));
+  } catch (const nb::python_error& error) {
+    // The protocol's own way to tell a producer from before version 1, which has no read-only arrays.
+    if (!error.matches(PyExc_TypeError)) throw;
+    return producer.attr("__dlpack__")("stream"_a = stream);
+  }
 }
 
 Lent borrow(const Argument& argument, Access access) {

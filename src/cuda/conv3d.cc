@@ -49,8 +49,17 @@ DType working_type(const ConvProblem& p) {
   const DType dtype = p.input.dtype;
   const bool one_type = p.weight_type == dtype && p.output.dtype == dtype && (!p.bias || p.bias->dtype == dtype);
   const bool exact_after = !p.residual && !p.statistics && p.activation.kind <= Activation::Kind::relu;
-  return one_type && exact_after && !p.input_norm ? dtype : DType::f32;
+  // Tensors that its tensor cores cannot read go through a temporary, which it rounds before it adds the bias.
+  const bool native = p.input.channels.inner().stride == 1 && p.group_inputs % 8 == 0 && p.group_outputs % 8 == 0;
+  return one_type && exact_after && !p.input_norm && (!p.bias || native) ? dtype : DType::f32;
 }
+
+/// TF32 holds every 16-bit float exactly.
+bool fits_tf32(const ConvProblem& p) {
+  return p.input.dtype != DType::f32 && p.weight_type != DType::f32 && !p.input_norm;
+}
+
+bool is_aligned(const std::byte* address) { return reinterpret_cast<std::uintptr_t>(address) % 16 == 0; }
 
 class GpuConv3d final : public GpuRoutine {
  public:
@@ -77,6 +86,7 @@ class GpuConv3d final : public GpuRoutine {
     if (even) padded_extents_ = input_extents_;
     lay_out_weight();
     lay_out_volumes();
+    tf32 |= fits_tf32(problem);
     whole_ = plan_convolution(call_for(piece_, tf32));
     if (items_ % piece_ != 0) last_ = plan_convolution(call_for(items_ % piece_, tf32));
     library_buffer_ = add_buffer(std::max(whole_->workspace_bytes(), last_ ? last_->workspace_bytes() : 0));
@@ -108,7 +118,7 @@ class GpuConv3d final : public GpuRoutine {
                        same_places(stored.axes[0], {problem_.outputs(), inputs * taps}) &&
                        same_places(stored.axes[1], {inputs, channels_last_ ? 1 : taps}) &&
                        same_places(problem_.weight_taps(), {taps, channels_last_ ? inputs : 1});
-    if (!weight_in_place_) weight_buffer_ = add_buffer(problem_.outputs() * inputs * taps * size_of(dtype_));
+    weight_buffer_ = add_buffer(problem_.outputs() * inputs * taps * size_of(dtype_));
   }
 
   void lay_out_volumes() {
@@ -122,10 +132,10 @@ class GpuConv3d final : public GpuRoutine {
     for (std::size_t axis = 1; pads_ && axis < sliding_axes; ++axis)
       first_input_ += problem_.axes[axis].padding * padded.strides[axis];
 
-    const Index input_bytes = input_in_place_ ? 0 : item_input_ * size_of(dtype_);
-    const Index sums_bytes = output_in_place_ ? 0 : item_output * size_of(dtype_);
-    const Index staged = input_bytes + sums_bytes;
-    piece_ = even_piece(items_, std::min(library_limit / largest, staged > 0 ? staging_bytes / staged : items_));
+    // Even a tensor that could stay in place has a buffer, since a run may find it misaligned.
+    const Index input_bytes = item_input_ * size_of(dtype_);
+    const Index sums_bytes = item_output * size_of(dtype_);
+    piece_ = even_piece(items_, staging_bytes / (input_bytes + sums_bytes));
     input_buffer_ = add_buffer(piece_ * input_bytes);
     sums_buffer_ = add_buffer(piece_ * sums_bytes);
     if (problem_.input_norm) norm_buffer_ = add_buffer(4 * piece_ * problem_.inputs() * size_of(DType::f32));
@@ -161,7 +171,7 @@ class GpuConv3d final : public GpuRoutine {
 
   void queue(const Operands& operands, std::byte* workspace, Stream stream) const override {
     std::byte* weight = operands.data[ConvProblem::weight_operand];
-    if (!weight_in_place_) {
+    if (!weight_in_place_ || !is_aligned(weight)) {
       convert({problem_.groups, problem_.group_outputs, problem_.group_inputs * problem_.taps(), weight_.at(weight),
                staged_weight_.at(workspace + weight_buffer_)},
               stream);
@@ -169,12 +179,14 @@ class GpuConv3d final : public GpuRoutine {
     }
     for (Index first = 0; first < items_; first += piece_) {
       const Range items{first, std::min(first + piece_, items_)};
-      const auto in_place = [&](ConvProblem::Operand operand, const View& view) {
-        return operands.data[operand] + view.batch.offset(first) * size_of(dtype_);
+      const auto place = [&](bool in_place, ConvProblem::Operand operand, const View& view, Index buffer) {
+        if (!in_place) return workspace + buffer;
+        std::byte* own = operands.data[operand] + view.batch.offset(first) * size_of(dtype_);
+        return is_aligned(own) ? own : workspace + buffer;
       };
-      std::byte* input = input_in_place_ ? in_place(ConvProblem::input_operand, input_) : workspace + input_buffer_;
-      std::byte* sums = output_in_place_ ? in_place(ConvProblem::output_operand, output_) : workspace + sums_buffer_;
-      if (!input_in_place_) stage_input(operands, items, workspace, stream);
+      std::byte* input = place(input_in_place_, ConvProblem::input_operand, input_, input_buffer_);
+      std::byte* sums = place(output_in_place_, ConvProblem::output_operand, output_, sums_buffer_);
+      if (input == workspace + input_buffer_) stage_input(operands, items, workspace, stream);
       if (problem_.bias) {
         // cuDNN adds to the bias before it rounds.
         const PerColumn bias{problem_.bias->dtype,
@@ -189,7 +201,7 @@ class GpuConv3d final : public GpuRoutine {
                 stream);
       }
       (items.size() == piece_ ? whole_ : last_)->queue(input, weight, sums, workspace + library_buffer_, stream);
-      finish(operands, items, sums, stream);
+      finish(operands, items, sums, sums != workspace + sums_buffer_, stream);
     }
   }
 
@@ -235,7 +247,7 @@ class GpuConv3d final : public GpuRoutine {
     staging.activation = norm.activation;
   }
 
-  void finish(const Operands& operands, Range items, std::byte* sums, Stream stream) const {
+  void finish(const Operands& operands, Range items, std::byte* sums, bool in_output, Stream stream) const {
     Conversion last{.matrices = items.size(),
                     .rows = problem_.positions(),
                     .columns = problem_.outputs(),
@@ -254,7 +266,7 @@ class GpuConv3d final : public GpuRoutine {
       last.addend = {};
       last.activation = {};
     }
-    if (output_in_place_ && last.activation.kind == Activation::Kind::none) return;
+    if (in_output && last.activation.kind == Activation::Kind::none) return;
     last.to = output_.at(operands.data[ConvProblem::output_operand], items.begin);
     last.padding_columns = output_.columns.extent() - last.columns;
     convert(last, stream);

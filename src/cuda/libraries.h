@@ -12,6 +12,8 @@ namespace tilewright::detail::gpu {
 
 /// The libraries count in 32 bits.
 inline constexpr Index library_limit = std::numeric_limits<int>::max();
+/// A batch of products is an axis of cuBLASLt's grid.
+inline constexpr Index most_gemm_batch = 65535;
 
 /// One call of a library, with its algorithm chosen. It may be queued from many threads at once.
 class LibraryCall {
@@ -47,7 +49,7 @@ struct Gemm {
 std::unique_ptr<LibraryCall> plan_gemm(const Gemm& gemm);
 
 /// result = convolution(left, right), or that plus result. The three are dense, of one type and in one order, and have
-/// from 1 to library_limit elements.
+/// from 1 to library_limit elements. Their addresses are multiples of 16.
 struct Convolution {
   using Shape = std::array<int, 5>;
   using Steps = std::array<int, 3>;

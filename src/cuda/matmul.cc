@@ -101,7 +101,8 @@ class GpuMatmul final : public GpuRoutine {
     const Index per_b = b_.in_place ? 0 : padded_depth_ * padded_columns_ * size_of(factors);
     const auto fitting = [](Index bytes) { return bytes > 0 ? staging_bytes / bytes : library_limit; };
     piece_rows_ = even_piece(rows_, fitting(per_row));
-    piece_batch_ = piece_rows_ < rows_ ? 1 : even_piece(batch_, fitting(per_row * rows_ + per_b));
+    piece_batch_ =
+        piece_rows_ < rows_ ? 1 : even_piece(batch_, std::min(most_gemm_batch, fitting(per_row * rows_ + per_b)));
   }
 
   /// Gives the operand a buffer if it needs one.

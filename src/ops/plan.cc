@@ -38,7 +38,7 @@ PlanImpl::PlanImpl(std::string_view name, Isa isa, std::vector<Parameter> parame
     spans_.push_back(parameter.desc ? byte_span(*parameter.desc) : Range{});
     if (parameter.role == Parameter::output) has_output_ |= spans_.back().size() > 0;
     if (parameter.role != Parameter::weight) continue;
-    packing_key_ = device_ == Device::cuda ? to_string(*parameter.desc)
+    packing_key_ = device_ == Device::cuda ? join(*parameter.desc, " ", cuda::current_device())
                                            : join(parameter.desc->shape, " ", routine_->packing()->key());
   }
 }

@@ -98,6 +98,10 @@ TEST_F(Gpu, MatmulWithAnEmptyAxis) {
   });
 }
 
+TEST_F(Gpu, MatmulWithMoreProductsThanAGridHolds) {
+  check(8, [](Random& random) { return matmul_problem(random, {{70001, 1, 1}, {70001, 1, 1}}); });
+}
+
 TEST_F(Gpu, BatchMatmul) {
   check(300, [](Random& random) {
     MatmulSpec spec = draw_matmul_spec(random, draw_small_product(random), 2);
@@ -126,6 +130,11 @@ TEST_F(Gpu, Conv3d) {
       spec.input_format = spec.weight_format = spec.output_format = random.pick({Format::NCDHW, Format::NDHWC});
       spec.dtype = random.float_type();
       spec.dense = true;
+      if (random.one_in(4)) {
+        spec.weight[0] = 8 * spec.params.groups;
+        spec.weight[1] = 8;
+        spec.input[1] = 8 * spec.params.groups;
+      }
     }
     return conv3d_problem(random, random.one_in(2) ? draw_fusions(random, spec) : spec).problem;
   });

@@ -23,12 +23,18 @@ class Relabelled:
     def __dlpack_device__(self):
         return self.device
 
-    def __dlpack__(self, stream=None, **_):
+    def __dlpack__(self, stream=None, max_version=None, **_):
         self.streams.append(stream)
-        capsule = self.source.__dlpack__()
-        device = (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, b"dltensor") + 8)
+        capsule = self.source.__dlpack__(max_version=max_version)
+        name, offset = (b"dltensor_versioned", 40) if max_version else (b"dltensor", 8)
+        device = (ctypes.c_int32 * 2).from_address(capsule_pointer(capsule, name) + offset)
         device[:] = self.device
         return capsule
+
+
+class Unversioned(Relabelled):
+    def __dlpack__(self, stream=None):
+        return super().__dlpack__(stream)
 
 
 def fetch(result):
@@ -43,7 +49,7 @@ def integers(*shape):
 def test_a_result_is_on_the_device_of_its_inputs():
     a, b = integers(3, 5, 7), integers(9, 7).T
     left = Relabelled(a)
-    np.testing.assert_array_equal(fetch(tw.matmul(left, Relabelled(b))), a.astype(float) @ b)
+    np.testing.assert_array_equal(fetch(tw.matmul(left, Unversioned(b))), a.astype(float) @ b)
     assert left.streams == [1]
     np.testing.assert_array_equal(tw.matmul(a, b), a.astype(float) @ b)
 
@@ -60,6 +66,14 @@ def test_a_constant_is_a_snapshot_on_the_device():
     weight = tw.constant(Relabelled(b))
     b[...] = 0
     np.testing.assert_array_equal(fetch(tw.matmul(Relabelled(a), weight)), expected)
+
+
+def test_a_read_only_array_is_an_input_but_no_output():
+    a = integers(2, 2)
+    fixed = Relabelled(np.broadcast_to(a, a.shape))
+    np.testing.assert_array_equal(fetch(tw.matmul(fixed, fixed)), a.astype(float) @ a)
+    with pytest.raises(ValueError, match="out is read-only"):
+        tw.matmul(Relabelled(a.copy()), Relabelled(a.copy()), out=fixed)
 
 
 def test_mistakes_name_the_device():

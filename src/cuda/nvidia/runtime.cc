@@ -61,6 +61,8 @@ int cuda::current_device() {
   const cudaError_t status = cudaGetDevice(&device);
   forget(status);
   if (status != cudaSuccess) fail("there is no usable NVIDIA GPU or driver: ", cudaGetErrorString(status));
+  // A new thread has no context until this call, and the libraries need one.
+  TILEWRIGHT_CHECKED(cudaSetDevice, device);
   return device;
 }
 

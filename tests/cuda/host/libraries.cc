@@ -38,6 +38,7 @@ class HostGemm final : public HostCall {
  public:
   explicit HostGemm(const Gemm& gemm) : g_(gemm) {
     insist(std::min({g_.batch, g_.rows, g_.depth, g_.columns}) > 0, "a product must not be empty");
+    insist(g_.batch <= most_gemm_batch, "a batch must fit a grid");
     check(g_.left, g_.rows, g_.depth);
     check(g_.right, g_.depth, g_.columns);
     check(g_.result, g_.rows, g_.columns);
@@ -105,6 +106,7 @@ class HostConvolution final : public HostCall {
   }
 
   void compute(const std::byte* left, const std::byte* right, std::byte* result) const override {
+    insist(is_aligned(left, 16) && is_aligned(right, 16) && is_aligned(result, 16), "cuDNN needs aligned tensors");
     const int terms = count(c_.weight) / c_.weight[0];
     for (int index = 0; index < count(c_.output); ++index) {
       const Shape out = unflatten(index, c_.output);
