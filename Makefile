@@ -30,7 +30,7 @@ run: package
 test: configure-all package
 	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS)
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 4
 	tests/install/check.sh $(BUILD)
 
 # About an hour and 9 GB. The fuzzers need clang; see tests/sanitize.sh.

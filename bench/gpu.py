@@ -4,10 +4,10 @@ import argparse
 import math
 import statistics
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.nn import functional
@@ -28,7 +28,7 @@ class Case:
     ours: Callable[[], Any]
     expected: Any
     #: Each rival's call, and the speed-up on it that is aimed at.
-    rivals: dict[str, tuple[Callable[[], Any], float]]
+    rivals: Mapping[str, tuple[Callable[[], Any], float]]
     tolerance: float = 1e-3
 
 
@@ -42,7 +42,10 @@ def wide(*tensors: Any) -> list[Any]:
 
 def layouts(batch: int) -> Iterator[Case]:
     x = noise(batch, 64, 16, 56, 56)
-    forms = {"NDHWC": x.permute(0, 2, 3, 4, 1), "NDC1HWC0": x.unflatten(1, (4, 16)).permute(0, 3, 1, 4, 5, 2)}
+    forms: dict[Literal["NDHWC", "NDC1HWC0"], Any] = {
+        "NDHWC": x.permute(0, 2, 3, 4, 1),
+        "NDC1HWC0": x.unflatten(1, (4, 16)).permute(0, 3, 1, 4, 5, 2),
+    }
     copy = {"copy": (partial(torch.empty_like(x).copy_, x), 0.8)}
     for name, view in forms.items():
         stored = view.contiguous()
@@ -115,7 +118,7 @@ def swin(batch: int) -> Iterator[Case]:
         yield Case(
             f"attention/{side}x{side}x{channels}",
             partial(tw.window_attention, *qkv, bias=bias, **windows),
-            attention(side, shift, *wide(*qkv), added),
+            attention(side, shift, *wide(*qkv, added)),
             rivals(attention, side, shift, *qkv, added.half()),
         )
 
