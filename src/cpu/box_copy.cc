@@ -12,6 +12,8 @@ constexpr Index tile_bytes = 64 << 10;
 /// Each logical axis gives a box at most two.
 constexpr std::size_t most_loops = 2 * max_rank;
 constexpr Index transpose_side = 32;
+constexpr Index far_bytes = 1024;
+constexpr Index most_far_rows = 128;
 
 }  // namespace
 
@@ -34,6 +36,11 @@ BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), el
   tile_columns_ = std::min(columns_.extent, even_piece(columns_.extent, most_columns, transpose_side));
   tile_rows_ =
       std::min(rows_.extent, even_piece(rows_.extent, elements / tile_columns_, transposes ? transpose_side : 1));
+  // The next tile reads the rest of these cache lines, and lines that lie far apart share few sets of the cache.
+  const bool part_lines = columns_.extent * element_size <= cache_line;
+  if (!transposes && part_lines && std::abs(rows_.from) >= far_bytes / element_size) {
+    tile_rows_ = std::min(tile_rows_, most_far_rows);
+  }
 
   loops_.reserve(axes.size() + 2);
   for (const CopyAxis& axis : axes) loops_.push_back({axis, 0, 0});

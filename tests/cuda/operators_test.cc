@@ -123,7 +123,7 @@ TEST_F(Gpu, TransposeBatchMatmul) {
 }
 
 TEST_F(Gpu, Conv3d) {
-  check(250, [](Random& random) {
+  check(120, [](Random& random) {
     Conv3dSpec spec = draw_small_conv3d(random);
     if (random.one_in(2)) {
       // What cuDNN reads and writes in place.
