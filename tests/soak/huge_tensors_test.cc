@@ -216,7 +216,7 @@ TEST_F(Huge, SwinAttentionQuant) {
     const TensorDesc bytes(i8, x.desc().shape, {2048, 2048, 128, 2});
     const Tensor part(x.data(), bytes);
     SwinAttentionQuant({bytes, bytes, bytes, {}, score.desc(), {}, quant.desc(), {}, {}, scale.desc(), y.desc()})
-        .run({part, part, part, {}, score.view(), {}, quant.view(), {}, {}, scale.view(), y.view()});
+        .run({part, part, part, {}, score.view(), {}, quant.view(), {}, {}, scale.view(), y});
   });
 }
 
