@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -57,8 +58,8 @@ std::byte* PlanImpl::check_tensor(std::size_t position, const ConstTensor& tenso
   }
   // Routines take null to mean left out, so an empty tensor gets an address. It is never read.
   alignas(cache_line) static std::byte nowhere;
-  if (empty) return &nowhere;
-  check_address(parameter.name, tensor);
+  if (tensor.data() == nullptr) return &nowhere;
+  if (!empty) check_address(parameter.name, tensor);
   return static_cast<std::byte*>(const_cast<void*>(tensor.data()));
 }
 
@@ -132,7 +133,12 @@ PackedWeight PlanImpl::pack(const ConstTensor& weight, const Threads& threads) c
     const auto size = static_cast<std::size_t>(packing.size());
     auto packed =
         std::make_shared<PackedData>(PackedData{packing_key_, {allocate(size).release(), FreeAligned()}, size});
-    packing.pack(data, packed->bytes.get(), threads);
+    if (spans_[position].size() > 0) {
+      packing.pack(data, packed->bytes.get(), threads);
+    } else {
+      // An empty batch with a stride of 0 would otherwise be read as one broadcast matrix.
+      std::fill_n(packed->bytes.get(), size, std::byte{});
+    }
     return PackedWeight(std::move(packed));
   });
 }

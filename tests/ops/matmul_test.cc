@@ -94,6 +94,18 @@ TEST(Matmul, EmptyAxesActAsInNumpy) {
   });
 }
 
+TEST(Matmul, PackingAnEmptyBatchReadsNothing) {
+  for (const auto& [input, output] : {std::pair{f32, f32}, std::pair{i8, i32}}) {
+    const TestTensor a(TensorDesc(input, {0, 3, 42})), y(TensorDesc(output, {0, 3, 65}));
+    const TestTensor b(TensorDesc(input, {0, 42, 65}, {0, 65, 1}));
+    for_each_isa([&](Isa isa) {
+      const Matmul plan({.a = a.desc(), .b = b.desc(), .output = y.desc(), .isa = isa});
+      plan.run({.a = a.view(), .b = plan.pack(b.view()), .output = y.view()});
+      EXPECT_TRUE(y.untouched());
+    });
+  }
+}
+
 TEST(Matmul, Int8OutputRoundsToEvenAndSaturates) {
   const TestTensor b(f32, Array({1, 11}, {1, 3, 5, -1, -3, 255, -257, 1e10, -1e10, INFINITY, NAN}));
   expect_product(TestTensor(f32, Array({1, 1}, 1)), b, i8,
