@@ -30,6 +30,7 @@ def test_samples_are_found():
     assert sum(language == "sh" for language, _ in samples_of(ROOT / "docs/cli.md")) > 10
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.*deprecated")  # from the first import of timm
 @pytest.mark.usefixtures("folder")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_samples_run(page):
