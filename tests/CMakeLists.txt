@@ -43,8 +43,8 @@ function(tilewright_add_test name)
 endfunction()
 
 tilewright_add_test(core
-  core/dtype_test.cc core/format_test.cc core/plan_test.cc core/scale_word_test.cc core/tensor_test.cc
-  reference/reference_test.cc)
+  core/dtype_test.cc core/fingerprint_test.cc core/format_test.cc core/plan_test.cc core/scale_word_test.cc
+  core/tensor_test.cc reference/reference_test.cc)
 tilewright_add_test(threads core/threads_test.cc)
 target_link_libraries(threads_test PRIVATE OpenMP::OpenMP_CXX)
 tilewright_add_test(process core/process_test.cc)

@@ -9,6 +9,7 @@
 #include "tilewright/cuda.h"
 #include "tilewright/dtype.h"
 #include "tilewright/error.h"
+#include "tilewright/fingerprint.h"
 #include "tilewright/format.h"
 #include "tilewright/group_norm.h"
 #include "tilewright/layer.h"

@@ -1,5 +1,7 @@
 #include "constant.h"
 
+#include <utility>
+
 #include "dlpack_array.h"
 #include "gil.h"
 #include "module.h"
@@ -50,6 +52,10 @@ nb::object constant(nb::handle weight) {
   return nb::cast(new Constant({"constant", "weight", weight}), nb::rv_policy::take_ownership);
 }
 
+Constant* packed_only(nb::handle like, nb::callable make) {
+  return new Constant(import_array({"_packed_only", "like", like}, Access::read).tensor.desc(), std::move(make));
+}
+
 nb::tuple shape_of(const Constant& weight) {
   nb::list extents;
   for (const std::int64_t extent : weight.array().tensor.desc().shape) extents.append(extent);
@@ -69,6 +75,8 @@ const Definition definition([](nb::module_& module) {
   module.def("constant", constant, "weight"_a,
              "A snapshot that any operator takes in a weight's place.\n\n"
              "It is packed on first use and keeps its packed forms. Later changes to `weight` do not reach it.");
+  module.def("_packed_only", packed_only, "like"_a, "make"_a, nb::rv_policy::take_ownership,
+             "A Constant that holds only packed forms. make() returns its values, in an array laid out as `like`.");
 });
 
 }  // namespace
@@ -77,10 +85,14 @@ Constant::Constant(const Argument& weight) : array_(snapshot(weight)) {
   if (array_.tensor.desc().device == Device::cuda) gpu_ = cuda::current_device();
 }
 
+Constant::Constant(const TensorDesc& desc, nb::callable make) : array_{{nullptr, desc}}, make_(std::move(make)) {}
+
 PackedWeight Constant::packed_for(const WeightedPlan& plan) {
   return packed_.get(plan.packing_key(), [&] {
+    const nb::object made = make_.is_valid() ? sleeping_at_exit([&] { return make_(); }) : nb::object();
+    const Array plain = made.is_valid() ? import_array({"_packed_only", "the weight", made}, Access::read) : array_;
     const WithoutGil release;
-    return plan.pack(array_.tensor);
+    return plan.pack(plain.tensor);
   });
 }
 

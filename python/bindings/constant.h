@@ -9,10 +9,14 @@
 
 namespace tilewright::python {
 
-/// A private copy of a weight, with the packed forms that plans have asked for.
+/// A weight that never changes, with the packed forms that plans have asked for.
 class Constant {
  public:
+  /// Keeps a private copy.
   explicit Constant(const Argument& weight);
+  /// Keeps no plain form, so it serves only as a weight on the CPU. For each packing, make() returns the values in an
+  /// array of that type, shape and strides.
+  Constant(const TensorDesc& desc, nb::callable make);
 
   [[nodiscard]] const Array& array() const { return array_; }
   /// The number of the CUDA device that holds it, if one does.
@@ -25,6 +29,7 @@ class Constant {
   static constexpr std::size_t max_packed_forms = 4;
 
   Array array_;
+  nb::callable make_;
   std::optional<int> gpu_;
   LruCache<PackedWeight> packed_{max_packed_forms};
 };

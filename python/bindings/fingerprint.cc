@@ -1,0 +1,32 @@
+#include "tilewright/fingerprint.h"
+
+#include <vector>
+
+#include "array.h"
+#include "gil.h"
+#include "module.h"
+
+namespace tilewright::python {
+namespace {
+
+nb::bytes fingerprint_of(const nb::args& values) {
+  std::vector<nb::object> leases;
+  std::vector<ConstTensor> tensors;
+  for (const nb::handle value : values) {
+    const Array array = import_array({"_fingerprint", "an array", value}, Access::read);
+    leases.push_back(array.lease);
+    tensors.push_back(array.tensor);
+  }
+  const Fingerprint result = [&] {
+    const WithoutGil release;
+    return fingerprint(tensors);
+  }();
+  return nb::bytes(result.data(), sizeof result);
+}
+
+const Definition definition([](nb::module_& module) {
+  module.def("_fingerprint", fingerprint_of, "A digest of dense arrays, which changes when any of them does.");
+});
+
+}  // namespace
+}  // namespace tilewright::python
