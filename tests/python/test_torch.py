@@ -155,7 +155,7 @@ def test_autograd_notices_an_overwritten_tensor():
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_tracing_is_refused():
     with pytest.raises(ValueError, match="cannot record"):
-        torch.jit.trace(lambda x: tw.matmul(x, x), torch.ones(2, 2))
+        torch.jit._trace.trace(lambda x: tw.matmul(x, x), torch.ones(2, 2))
 
 
 @pytest.mark.parametrize(

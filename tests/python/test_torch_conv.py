@@ -10,8 +10,8 @@ from torch_support import (
     assert_same,
     check,
     conv,
-    declined,
     details,
+    falls_back,
     nn,
     noise,
     randomized,
@@ -106,20 +106,14 @@ def test_computed_weights(wrap):
 
 
 def test_a_lazy_layer_is_kept():
-    fast = tw.torch.optimize(nn.Sequential(nn.LazyConv3d(4, 1)))
+    with falls_back("lazy"):
+        fast = tw.torch.optimize(nn.Sequential(nn.LazyConv3d(4, 1)))
     assert "lazy" in details(fast)["0"]
 
 
-def test_calls_that_the_operators_cannot_take_run_on_pytorch():
-    model, x = randomized(nn.Sequential(conv(), nn.ReLU())), noise(1, 4, 3, 4, 5)
-    fast = tw.torch.optimize(model)
-    with torch.autocast("cpu"):
-        assert_same(fast(x), model(x), 0)
-    assert "autocast" in declined(fast)[0].detail
-    assert fast(x[:0]).shape == (0, 4, 3, 4, 5)
-    assert_same(torch.jit.trace(fast, x)(2 * x), model(2 * x))
-    assert_same(fast.double()(x.double()), model.double()(x.double()), 0)
-    assert "float64" in declined(fast)[0].detail
+def test_an_empty_batch():
+    with falls_back("empty"):
+        assert tw.torch.optimize(nn.Sequential(conv(), nn.ReLU()))(noise(0, 4, 3, 4, 5)).shape == (0, 4, 3, 4, 5)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """Whatever a forward does with a convolution's result, deferring and fusing must not show."""
 
 import copy
-import dataclasses
 import pickle
-import random
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -174,33 +172,6 @@ def test_forward(name):
     check(net(FORWARDS[name]), X)
 
 
-UNARY = [
-    *(lambda m, x, name=name: getattr(m, name)(x) for name in ("a", "a", "b", "up", "batch", "group", "instance")),
-    lambda m, x: functional.silu(x),
-    lambda m, x: functional.leaky_relu(x, 0.5, inplace=True),
-    lambda m, x: x.clone(),
-    lambda m, x: x.tanh(),
-    lambda m, x: x.neg_(),
-]
-BINARY = [lambda m, x, y: x + y, lambda m, x, y: x.add_(y), lambda m, x, y: m.wide(torch.cat([x, y], 1))]
-
-
-@pytest.mark.parametrize("seed", range(60))
-def test_random_programs(seed):
-    """Three variables are overwritten at random, so that values have any number of uses and lifetimes."""
-
-    def program(m, x):
-        rng = random.Random(seed)
-        values = [m.a(x), m.b(x), x]
-        for _ in range(20):
-            steps, count = (UNARY, 1) if rng.random() < 0.7 else (BINARY, 2)
-            places = rng.choices(range(3), k=count)
-            values[rng.choice([places[0], rng.randrange(3)])] = rng.choice(steps)(m, *(values[i] for i in places))
-        return values
-
-    check(net(program), X)
-
-
 def test_hooks_see_and_change_values():
     model, seen = SmallUNet(), []
     fast = tw.torch.optimize(model)
@@ -211,23 +182,15 @@ def test_hooks_see_and_change_values():
     assert_same(seen[0].detach(), seen[1].detach())
 
 
-def test_a_result_inside_any_object_works():
-    result = dataclasses.make_dataclass("Result", ["volume"])
-    model = net(lambda m, x: result(m.batch(m.a(x))))
-    fast = tw.torch.optimize(model)
-    got = fast(X)
-    fast.a.weight.zero_()
-    assert_same(got.volume + 0, model(X).volume)
-
-
-def test_taking_the_address_in_cpp_is_an_error():
+def test_taking_the_address_in_cpp_says_what_to_do():
     model = net(lambda m, x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(m.a(x))))
-    with pytest.raises(RuntimeError, match="Cannot access data pointer"):
+    with pytest.raises(RuntimeError, match=r"Cannot access data pointer.*detach.*fuse=False"):
         tw.torch.optimize(model)(X)
     check(model, X, fuse=False)
+    check(net(lambda m, x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(m.a(x).detach()))), X)
 
 
-def test_an_error_in_forward_leaves_nothing_deferred():
+def test_an_error_in_forward_ends_the_deferring():
     def interrupted(m, x):
         m.a(x)
         raise KeyboardInterrupt

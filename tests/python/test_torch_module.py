@@ -22,6 +22,7 @@ from torch_support import (
     noise,
     randomized,
     rewrite,
+    script,
     torch,
 )
 
@@ -78,11 +79,6 @@ def test_changes_in_place_show(model, fast, change):
     assert_same(fast(X), model(X))
 
 
-def test_weights_are_packed_once(fast, monkeypatch):
-    monkeypatch.delattr(tw, "constant")
-    assert_same(fast(X), fast(X), 0)
-
-
 def test_a_dropped_model_is_freed(model):
     fast = check(model, X)
     weight = weakref.ref(fast.down[0].weight.untyped_storage())
@@ -91,24 +87,8 @@ def test_a_dropped_model_is_freed(model):
     assert weight() is None
 
 
-def test_training_is_refused(fast):
-    with pytest.raises(RuntimeError, match="optimised for inference"):
-        fast.train()
-    assert not any(module.training for module in fast.modules())
-    assert fast.eval() is fast
-    fast.down.train()
-    with pytest.raises(RuntimeError, match=r"down is optimised for inference, but is in training mode"):
-        fast(X)
-
-
-def test_gradients_are_refused(model, fast):
+def test_the_operators_have_no_gradient():
     x = X.clone().requires_grad_()
-    with pytest.raises(RuntimeError, match="records no gradients"):
-        fast(x)
-    with pytest.raises(RuntimeError, match=r"top\.0 is optimised for inference and records no gradients"):
-        fast.requires_grad_()(X)
-    with torch.no_grad():
-        assert_same(fast(x), model(x))
     with pytest.raises(RuntimeError, match="has no gradient"):
         torch.ops.tilewright.conv3d(x, noise(1, 2, 1, 1, 1), None, [1] * 3, [0] * 6, [1] * 3, 1).sum().backward()
 
@@ -117,19 +97,13 @@ def test_only_modules_are_optimised(model):
     with pytest.raises(TypeError, match=r"must be a torch\.nn\.Module, got dict"):
         tw.torch.optimize({})
     with pytest.raises(TypeError, match="TorchScript"):
-        tw.torch.optimize(torch.jit.script(conv()))
+        tw.torch.optimize(script(conv()))
     with pytest.raises(TypeError, match=r"what tilewright\.torch\.optimize returned"):
         tw.torch.report(model)
 
 
 def test_optimising_twice(fast):
     assert details(check(fast, X)) == details(fast)
-
-
-def test_a_model_with_nothing_to_replace():
-    model = randomized(nn.Sequential(nn.Conv2d(2, 4, 1), nn.GroupNorm(2, 4), nn.Linear(8, 2)))
-    fast = check(model, X[:, :, 0], tolerance=0)
-    assert [entry.status for entry in tw.torch.report(fast)] == ["kept"] * 3
 
 
 def test_the_printed_report(model):

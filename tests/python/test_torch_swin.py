@@ -14,6 +14,7 @@ from torch_support import (
     declined,
     details,
     error,
+    falls_back,
     nn,
     noise,
     randomized,
@@ -93,7 +94,8 @@ def test_a_monai_block_with_another_mask_runs_on_pytorch():
     mask = swin.compute_mask([8, 8], (4, 4), (2, 2), "cpu")
     check_block(block, x, mask)
     fast = tw.torch.optimize(block)
-    assert_same(fast(x, mask.flip(0)), block(x, mask.flip(0)), 1e-6)
+    with falls_back("a mask of its own"):
+        assert_same(fast(x, mask.flip(0)), block(x, mask.flip(0)), 1e-6)
     assert "a mask of its own" in details(fast)[""]
 
 
@@ -129,7 +131,8 @@ def test_transformers_model(size):
 def test_attention_scores_come_from_pytorch():
     model, x = transformers_model(attn_implementation="eager"), noise(1, 3, 32, 32)
     fast = tw.torch.optimize(model)
-    assert_same(fast(x, output_attentions=True), model(x, output_attentions=True))
+    with falls_back("attention scores"):
+        assert_same(fast(x, output_attentions=True), model(x, output_attentions=True))
     assert len(declined(fast)) == 4
     assert_same(fast(x), model(x))
     assert not declined(fast)
@@ -174,26 +177,30 @@ def test_other_activations(activation):
     ],
 )
 def test_blocks_that_compute_something_else_are_kept(options, reason):
-    assert details(check(timm_block(**options), noise(1, 8, 8, 24), tolerance=1e-6))[""] == reason
+    with falls_back(reason):
+        assert details(check(timm_block(**options), noise(1, 8, 8, 24), tolerance=1e-6))[""] == reason
 
 
 def test_a_changed_library_is_noticed(monkeypatch):
     block = timm_block()
     monkeypatch.setattr(type(block.attn), "_get_rel_pos_bias", lambda self: torch.zeros(1, 3, 16, 16))
-    assert "trial input differs" in details(check(block, noise(1, 8, 8, 24), tolerance=1e-6))[""]
+    with falls_back("trial input"):
+        assert "trial input differs" in details(check(block, noise(1, 8, 8, 24), tolerance=1e-6))[""]
 
 
 def test_version_2_is_kept():
     swin = pytest.importorskip("torchvision.models.swin_transformer")
     block = randomized(swin.SwinTransformerBlockV2(24, 3, [4, 4], [2, 2]))
-    assert "not the version 1 block" in details(check(block, noise(1, 8, 8, 24), tolerance=1e-6))[""]
+    with falls_back("version 1"):
+        assert "not the version 1 block" in details(check(block, noise(1, 8, 8, 24), tolerance=1e-6))[""]
 
 
 def test_a_hook_inside_a_block_runs():
     block, x = timm_block(), noise(1, 8, 8, 24)
     fast = tw.torch.optimize(block)
     handles = [each.mlp.register_forward_hook(lambda module, inputs, y: 2 * y) for each in (block, fast)]
-    assert_same(fast(x), block(x), 1e-6)
+    with falls_back("hook"):
+        assert_same(fast(x), block(x), 1e-6)
     assert "its mlp has a hook" in details(fast)[""]
     for handle in handles:
         handle.remove()
@@ -209,12 +216,6 @@ def test_load_state_dict_leaves_nothing_stale():
             tensor.view(-1)[-2] += 3
             fast.load_state_dict(model.state_dict())
             assert_same(fast(x), model(x), 2e-5)
-
-
-def test_gradients_are_refused():
-    fast = tw.torch.optimize(timm_block())
-    with pytest.raises(RuntimeError, match="records no gradients"):
-        fast(noise(1, 8, 8, 24).requires_grad_())
 
 
 @pytest.mark.parametrize("build", [timm_model, transformers_model])

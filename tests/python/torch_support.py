@@ -1,5 +1,6 @@
 """Shared by the tests of tilewright.torch. Importing it skips them where PyTorch is missing."""
 
+import contextlib
 import copy
 import importlib
 
@@ -12,6 +13,12 @@ torch = pytest.importorskip("torch")
 importlib.import_module("tilewright.torch")
 nn = torch.nn
 functional = torch.nn.functional
+
+# MONAI cannot be imported without this decorator, which went with TorchScript in PyTorch 2.16.
+vars(torch.jit).setdefault("interface", lambda cls: cls)
+
+#: That version keeps TorchScript, but no longer under these public names.
+script, trace = torch.jit._script.script, torch.jit._trace.trace
 
 #: PyTorch and the model libraries warn of their own deprecations.
 THIRD_PARTY_WARNINGS = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
@@ -59,6 +66,14 @@ def assert_same(got, expected, tolerance=1e-4):
 
 def declined(model):
     return [entry for entry in tw.torch.report(model) if "ran on PyTorch" in entry.detail]
+
+
+@contextlib.contextmanager
+def falls_back(cause):
+    """Exactly one warning, which names the cause."""
+    with pytest.warns(tw.torch.FallbackWarning, match=cause) as caught:
+        yield
+    assert [warning.category for warning in caught].count(tw.torch.FallbackWarning) == 1
 
 
 def check(model, *inputs, tolerance=1e-4, **options):

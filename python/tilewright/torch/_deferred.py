@@ -1,32 +1,42 @@
 """The tensors that replaced convolutions return while a model's forward runs.
 
-The model's own Python runs as it is written. A deferred tensor records the operations that have a rule, and turns into
-an ordinary tensor, with the strides that PyTorch would have given it, when anything else touches it. That is how layers
-are fused and kept channels-last without tracing, and without the model being able to tell.
+The model's own Python runs as it is written. A deferred tensor has the shape, strides and attributes of PyTorch's
+result, but no memory yet. It records the operations that have a rule. When anything else touches it, or the outermost
+call ends, it is *resolved*: the same object gets its values and becomes an ordinary tensor. That is how layers are
+fused and kept channels-last without tracing.
+
+Python reaches it through `__torch_function__`. C++ reaches it through a dispatch key that only deferred tensors have.
+Unlike `__torch_dispatch__`, that key also sees `other.data = tensor`, and can be taken off again.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
-from weakref import WeakSet
+import weakref
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function
-from torch.utils._pytree import tree_any_only, tree_map_only
 
-from tilewright.torch._evaluate import copy_volume, evaluate
-from tilewright.torch._geometry import memory_format, new_volume
+from tilewright.torch._ambient import privately
+from tilewright.torch._evaluate import copy_of, evaluate, evaluate_for_caller
 from tilewright.torch._graph import Hold, Node
+from tilewright.torch._tensors import class_of, tensors_in
+
+T = TypeVar("T")
 
 #: How a torch function is recorded. A rule takes its arguments, and returns NotImplemented to leave them to PyTorch.
-RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
+RULES: dict[Callable[..., Any], Callable[[Sequence[Any], dict[str, Any]], Any]] = {}
 
-_PROPERTIES = "shape dtype device layout ndim requires_grad grad_fn is_cpu is_cuda is_meta is_nested is_sparse"
-_METHODS = "size dim stride numel is_contiguous is_floating_point is_complex element_size __len__"
+_PROPERTIES = (
+    "shape dtype device layout ndim nbytes requires_grad grad_fn is_leaf is_cpu is_cuda is_meta is_nested is_sparse"
+)
+_METHODS = (
+    "size dim stride storage_offset numel element_size __len__ "
+    "is_contiguous is_floating_point is_complex is_neg is_inference _is_zerotensor"
+)
 _DESCRIBING = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
     *(getattr(Tensor, name) for name in _METHODS.split()),
@@ -35,114 +45,160 @@ _DESCRIBING = {
 #: Pending work is done once the copies of inputs that wait for it pass this size.
 _MOST_WAITING_BYTES = 256 << 20
 
+#: PyTorch sets this key aside for libraries that defer tensors. It comes before autograd's and Python's.
+_KEY_NAME = "DeferredInit"
+_KEY = torch._C._parse_dispatch_key(_KEY_NAME)
+_KEY_SET = torch._C.DispatchKeySet(_KEY)
 
-class _Scope(threading.local):
+
+class Recording:
+    """What one outermost call has deferred. Only its thread adds to it, but any thread may resolve its tensors."""
+
     def __init__(self) -> None:
-        self.is_open = False
-        self.holds: WeakSet[Node] = WeakSet()
+        self.lock = threading.RLock()  #: guards the nodes, which link to no other recording's
         self.waiting_bytes = 0
 
+    def tensors(self) -> list[Tensor]:
+        """Those that are alive and not resolved, oldest first."""
+        entries = [entry for entry in _pending.copy().values() if entry.recording is self]
+        alive = [tensor for entry in entries if (tensor := entry.tensor()) is not None]
+        for tensor in alive:
+            tensor._fix_weakref()  # Only C++ may have been holding it.
+        return alive
 
-scope = _Scope()
+    def owns(self, tensor: Tensor) -> bool:
+        return (entry := _pending.get(id(tensor))) is not None and entry.recording is self and _has_key(tensor)
+
+    def node_of(self, tensor: Tensor) -> Node:
+        """The present value of a volume. An ordinary tensor is copied, because the model may change it afterwards."""
+        if self.owns(tensor):
+            return _pending[id(tensor)].hold.inputs()[0]
+        if self.waiting_bytes > _MOST_WAITING_BYTES:
+            self.waiting_bytes = 0
+            for waiting in filter(self.owns, self.tensors()):
+                evaluate(self.node_of(waiting))
+        self.waiting_bytes += tensor.nbytes
+        return Node.of(copy_of(tensor))
+
+    def assign(self, tensor: Tensor, node: Node) -> None:
+        """Gives one of its tensors a new value, as an in-place operation does."""
+        _pending[id(tensor)].hold.set_step(Hold(node))
+
+    def new_tensor(self, node: Node, strides: Sequence[int], like: Tensor) -> Tensor:
+        """`like` gives the class and the attributes."""
+        with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_KEY_SET):
+            tensor = Tensor._make_subclass(_deferred_class(type(like)), torch.empty(0, device="cpu"))
+            hollow = Tensor._make_wrapper_subclass(
+                _Hollow, node.shape, strides, dtype=node.dtype, device="cpu", _extra_dispatch_keys=_KEY_SET
+            )
+            torch._C._set_throw_on_mutable_data_ptr(hollow)
+            with torch._C._DisableTorchDispatch():
+                tensor.data = hollow  # All but Python's dispatch key comes along.
+        tensor.__dict__ = like.__dict__
+        reference = weakref.ref(tensor, partial(_pending.pop, id(tensor)))
+        _pending[id(tensor)] = _Pending(reference, Node(node.shape, node.dtype, Hold(node)), self)
+        return tensor
 
 
-@contextmanager
-def deferring() -> Iterator[None]:
-    scope.is_open, scope.waiting_bytes = True, 0
+class _Pending(NamedTuple):
+    tensor: Callable[[], Tensor | None]
+    hold: Node
+    recording: Recording
+
+
+#: By the id of the tensor, whose own attributes are the model's to use.
+_pending: dict[int, _Pending] = {}
+
+
+class _Thread(threading.local):
+    recording: Recording | None = None
+
+
+this_thread = _Thread()
+
+
+def recorded(function: Callable[[], T]) -> T:
+    """Calls `function` with a recording open. Nothing is pending when this returns or raises."""
+    recording = Recording()
     try:
-        yield
+        this_thread.recording = recording
+        return function()
+    except RuntimeError as error:
+        if "Cannot access data pointer" in str(error) or "its data is not allocated yet" in str(error):
+            raise RuntimeError(
+                "Cannot access data pointer of a convolution's result from C++ before Tilewright has computed it. "
+                "Pass `tensor.detach()` to that function, or optimise this model with fuse=False"
+            ) from error
+        raise
     finally:
-        scope.is_open = False
+        this_thread.recording = None
+        for tensor in reversed(recording.tensors()):  # Then no pending work reads it, so it needs no copy.
+            resolve(tensor)
+
+
+class _Hollow(Tensor):
+    """The way to make a tensor with no memory."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *args: Any) -> Any:
+        return NotImplemented
 
 
 class Deferred(Tensor):
-    """`template` is an empty tensor of a subclass that only carries metadata, which the ordinary tensor then gets."""
+    _ordinary_class: type[Tensor] = Tensor
 
-    _hold: Node
-    _ordinary: Tensor | None
-    _channels_last: bool
-    _template: Tensor | None
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """For `type(tensor)(...)`."""
+        return cls._ordinary_class(*args, **kwargs)
 
-    def __new__(cls, node: Node, channels_last: bool, template: Tensor | None) -> Deferred:  # noqa: PYI034
-        strides = torch.empty(node.shape, device="meta", memory_format=memory_format(channels_last)).stride()
-        self: Deferred = Tensor._make_wrapper_subclass(cls, node.shape, strides, dtype=node.dtype, device="cpu")
-        # C++ that takes the address without asking the dispatcher would otherwise read a null pointer.
-        torch._C._set_throw_on_mutable_data_ptr(self)
-        self._hold = Node(node.shape, node.dtype, Hold(node))
-        self._ordinary, self._channels_last, self._template = None, channels_last, template
-        scope.holds.add(self._hold)
-        return self
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or self._template is None:
-            raise AttributeError(f"'Tensor' object has no attribute '{name}'")
-        return getattr(ordinary(self), name)
+    def as_subclass(self, cls: type[Tensor]) -> Tensor:
+        """It is the one method that does not ask `__torch_function__`."""
+        return resolve(self).as_subclass(getattr(cls, "_ordinary_class", cls))
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func in _DESCRIBING and is_deferred(args[0]):
+        if func in _DESCRIBING:
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs)
-        if scope.is_open and func in RULES and (result := RULES[func](*args, **kwargs)) is not NotImplemented:
+        if func in RULES and (result := RULES[func](args, kwargs)) is not NotImplemented:
             return result
-        if func is Tensor.__deepcopy__:  # Its memo must not be rebuilt.
-            return func(ordinary(args[0]), *args[1:])
-        return cls.__torch_dispatch__(func, types, args, kwargs)
-
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """TorchScript and C++ arrive here directly."""
-        args, kwargs = tree_map_only(Deferred, ordinary, (args, kwargs or {}))
-        return func(*args, **kwargs)
+        return _call_resolved(func, *args, **kwargs)
 
 
-def is_deferred(value: object) -> bool:
-    return isinstance(value, Deferred) and value._ordinary is None
+@cache
+def _deferred_class(cls: type[Tensor]) -> type[Tensor]:
+    return type(cls.__name__, (Deferred, cls), {"_ordinary_class": cls, "__module__": __name__})
 
 
-def node_of(tensor: Tensor) -> Node:
-    """The present value of a volume. An ordinary tensor is copied, because the model may change it afterwards."""
-    if is_deferred(tensor):
-        held: Node = tensor._hold.step.source
-        return held
-    tensor = ordinary(tensor)
-    if scope.waiting_bytes > _MOST_WAITING_BYTES:
-        scope.waiting_bytes = 0
-        for hold in sorted(scope.holds, key=lambda hold: hold.serial):
-            for node in hold.inputs():
-                evaluate(node)
-    scope.waiting_bytes += tensor.nbytes
-    return Node.of(copy_volume(tensor, new_volume(tensor.shape, tensor.dtype, True)))
+def _has_key(tensor: Tensor) -> bool:
+    """The one fact that says whether a tensor is deferred. An interrupt can leave the others behind."""
+    return bool(torch._C._dispatch_keys(tensor).has(_KEY))
 
 
-def assign(tensor: Deferred, node: Node) -> Deferred:
-    """Gives a deferred tensor a new value, as an in-place operation does."""
-    tensor._hold.set_step(Hold(node))
+def _fill(tensor: Tensor, node: Node) -> None:
+    storage = evaluate_for_caller(node, tensor.stride()).untyped_storage()
+    with torch._C._InferenceMode(tensor.is_inference()), torch._C._ExcludeDispatchKeyGuard(_KEY_SET):
+        tensor.data = torch.empty(0, dtype=node.dtype, device="cpu").set_(storage, 0, node.shape, tensor.stride())
+
+
+def resolve(tensor: T) -> T:
+    """Returns its argument, which is no longer deferred. After an interrupt it can be called again."""
+    if isinstance(tensor, Deferred):
+        if (entry := _pending.get(id(tensor))) is not None:
+            with entry.recording.lock:
+                if _has_key(tensor):
+                    privately(_fill, tensor, entry.hold.inputs()[0])
+                _pending.pop(id(tensor), None)
+        tensor.__class__ = class_of(tensor)
     return tensor
 
 
-def with_metadata(tensor: Tensor, template: Tensor | None) -> Tensor:
-    return tensor if template is None else handle_torch_function(lambda _: tensor, (template,), template)
+def _call_resolved(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    for tensor in tensors_in((args, kwargs)):
+        resolve(tensor)
+    return function(*args, **kwargs)
 
 
-def ordinary(tensor: Tensor) -> Tensor:
-    """The tensor that a deferred one stands for from now on. Any other is returned as it is."""
-    if not isinstance(tensor, Deferred):
-        return tensor
-    if tensor._ordinary is None:
-        node = node_of(tensor)
-        is_last_use = len(node.readers) == 1
-        result = evaluate(node, tensor._channels_last or not is_last_use)
-        if not is_last_use or node.aliased or result.stride() != tensor.stride():
-            result = copy_volume(result, new_volume(node.shape, node.dtype, tensor._channels_last))
-        tensor._ordinary = with_metadata(result, tensor._template)
-        tensor._hold.set_step(None)
-    return tensor._ordinary
-
-
-def with_ordinary_tensors(value: Any) -> Any:
-    """A deferred tensor inside an object that PyTorch cannot look into stays, and works when it is used."""
-    if not tree_any_only(Deferred, lambda _: True, value):
-        return value
-    return tree_map_only(Deferred, ordinary, value)
+_library = torch.library.Library("_", "IMPL")
+_library.fallback(_call_resolved, _KEY_NAME)

@@ -1,7 +1,11 @@
-"""Computes nodes: chooses where each result goes, and calls the operators."""
+"""Computes nodes: chooses where each result goes, and calls the operators. It all runs `privately`.
+
+No step overwrites its own input, so one that is interrupted can simply be done again.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -9,7 +13,6 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright.torch._fuse import fuse
-from tilewright.torch._geometry import new_volume
 from tilewright.torch._graph import Concatenate, Convolve, Node, Pointwise, pending
 from tilewright.torch._weights import Normalization
 
@@ -37,18 +40,17 @@ def _needs_statistics(node: Node) -> bool:
 
 def _convolve(node: Node, step: Convolve, out: Tensor) -> None:
     operands = step.source.tensor, step.filters.weight, step.filters.bias
+    arguments = step.geometry.arguments() | {"algorithm": step.algorithm, "activation": step.activation}
     if step.geometry.transposed:
-        tw.conv_transpose3d(*operands, **step.geometry.arguments(), activation=step.activation, out=out)
+        tw.conv_transpose3d(*operands, **arguments, out=out)
     else:
-        if _needs_statistics(node):
-            node.statistics = out.new_empty((*node.shape[:2], 2), dtype=torch.float32)
+        node.statistics = out.new_empty((*node.shape[:2], 2), dtype=torch.float32) if _needs_statistics(node) else None
         has_norm = step.input_norm is not None or step.input_activation is not None
         tw.conv3d(
             *operands,
-            **step.geometry.arguments(),
+            **arguments,
             input_norm=_norm_of(step.source, step.input_norm, step.input_activation) if has_norm else None,
             residual=step.residual.tensor if step.residual else None,
-            activation=step.activation,
             statistics=node.statistics,
             out=out,
         )
@@ -63,13 +65,8 @@ def _convolve(node: Node, step: Convolve, out: Tensor) -> None:
     step.fused.update(name for name, part in parts.items() if part is not None)
 
 
-def _spare_tensor(node: Node) -> Tensor | None:
-    """The tensor of an input that has no later use, and that the node's operator can overwrite."""
-    inputs = node.inputs()
-    for spare in inputs if isinstance(node.step, Pointwise) else inputs[1:]:
-        if spare.is_only_for(node) and not spare.aliased:
-            return spare.tensor
-    return None
+def _new_volume(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=torch.channels_last_3d)
 
 
 class _Run:
@@ -78,6 +75,7 @@ class _Run:
     def __init__(self, nodes: list[Node]) -> None:
         self.slots: dict[Node, tuple[Node, int]] = {}  #: for a part, the whole and its first channel there
         self.outputs: dict[Node, Tensor] = {}  #: of nodes that are not computed yet
+        self.spares: list[Tensor] = []  #: that the last step was the last to read; their pages are mapped already
         for node in nodes:
             if isinstance(node.step, Concatenate):
                 first = 0
@@ -94,14 +92,15 @@ class _Run:
                 whole, offset = self.slots[whole]
                 first += offset
             if whole not in self.outputs:
-                spare = None if whole.aliased or isinstance(whole.step, Concatenate) else _spare_tensor(whole)
-                self.outputs[whole] = new_volume(whole.shape, whole.dtype, True) if spare is None else spare
+                self.spares = [t for t in self.spares if (t.shape, t.dtype) == (whole.shape, whole.dtype)]
+                self.outputs[whole] = self.spares.pop() if self.spares else _new_volume(whole.shape, whole.dtype)
             if whole is not node:
                 self.outputs[node] = self.outputs[whole].narrow(1, first, node.shape[1])
         return self.outputs[node]
 
     def compute(self, node: Node) -> None:
-        out = self.output_of(node)
+        out, inputs = self.output_of(node), set(node.inputs())
+        self.spares = []
         match node.step:
             case Convolve() as step:
                 _convolve(node, step, out)
@@ -113,23 +112,38 @@ class _Run:
             case Concatenate(parts):
                 for part, place in zip(parts, out.split([part.shape[1] for part in parts], 1), strict=True):
                     if part.tensor.data_ptr() != place.data_ptr():
-                        copy_volume(part.tensor, place)
+                        _copy(part.tensor, place)
         node.tensor = self.outputs.pop(node)
         self.slots.pop(node, None)
         node.set_step(None)
+        self.spares = [spare.tensor.detach() for spare in inputs if not spare.readers and not spare.aliased]
 
 
-def copy_volume(volume: Tensor, out: Tensor) -> Tensor:
-    return tw.trans_data(volume, "NCDHW", "NCDHW", out=out)
+def _copy(tensor: Tensor, out: Tensor) -> Tensor:
+    return tw.trans_data(tensor, "NCDHW", "NCDHW", out=out) if tensor.ndim == 5 else out.copy_(tensor)
 
 
-def evaluate(target: Node, channels_last: bool = True) -> Tensor:
-    """The node's own tensor, which must not be changed. The layout is a wish, for a node that is not computed yet."""
+def copy_of(volume: Tensor) -> Tensor:
+    """In the layout of a node's tensor."""
+    return _copy(volume, _new_volume(volume.shape, volume.dtype))
+
+
+def evaluate(target: Node, out: Tensor | None = None) -> Tensor:
+    """The node's own tensor, which must not be changed. `out` is offered as that, if it is not computed yet."""
     fuse(target)
     nodes = pending(target)[::-1]
     run = _Run(nodes)
+    if out is not None and not target.aliased:
+        run.outputs[target] = out
     while nodes:  # No list holds a computed node, so its memory goes when its last reader has run.
-        if nodes[-1] is target and not channels_last and not target.aliased:
-            run.outputs[target] = new_volume(target.shape, target.dtype, False)
         run.compute(nodes.pop())
     return target.tensor
+
+
+def evaluate_for_caller(target: Node, strides: Sequence[int]) -> Tensor:
+    """A tensor with these dense strides and a storage of its own size, which one reader takes with it as it leaves."""
+    is_last_use = len(target.readers) == 1
+    out = torch.empty_strided(target.shape, strides, dtype=target.dtype, device="cpu")
+    result = evaluate(target, out if is_last_use else None)
+    fits = all(n == 1 or a == b for n, a, b in zip(target.shape, result.stride(), strides, strict=True))
+    return result if is_last_use and fits and not target.aliased else _copy(result, out)

@@ -14,10 +14,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import attach, swin_blocks
 from tilewright.torch._optimize import optimize, require_optimized
 from tilewright.torch._swin_block import INT8, SwinBlock
-from tilewright.torch._swin_operator import INT8_NAMES, packed_layers
+from tilewright.torch._swin_operator import INT8_NAMES
 
 FORMAT_VERSION = "1"
 _VERSION_KEY, _INT8_KEY = "tilewright.version", "tilewright.int8"
@@ -41,7 +42,7 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     tensors = {name: state[name].detach().clone(memory_format=torch.contiguous_format) for name in names}
     int8 = {name: block for name, block in swin_blocks(model).items() if INT8 in block.module._modules}
     for block in int8.values():  # Refuses what load would refuse.
-        packed_layers(block.weights())
+        block.pack()
     metadata = {"format": "pt", _VERSION_KEY: FORMAT_VERSION, _INT8_KEY: json.dumps(list(int8))}
     path = Path(path)
     if not path.parent.is_dir():
@@ -105,12 +106,19 @@ def _restore(model: nn.Module, tensors: Mapping[str, Tensor], int8: list[str]) -
             raise ValueError(f"its {name} is {stored}, but the model's is {wanted}")
     model.load_state_dict({name: tensors[first] for name, first in stored_as.items()})
     for name in int8:
-        packed_layers(blocks[name].weights())
+        blocks[name].pack()
 
 
-def load(model: nn.Module, path: str | os.PathLike[str], *, fuse: bool = True) -> nn.Module:
+def load(
+    model: nn.Module,
+    path: str | os.PathLike[str],
+    *,
+    fuse: bool = True,
+    algorithm: Algorithm = "auto",
+    freeze: bool = False,
+) -> nn.Module:
     """An optimised copy of `model`, which gives only the architecture, with the tensors that `save` wrote."""
-    result = optimize(model, fuse=fuse)
+    result = optimize(model, fuse=fuse, algorithm=algorithm, freeze=freeze)
     try:
         with torch.inference_mode(False), torch.no_grad():
             _restore(result, *_read(path))

@@ -32,8 +32,8 @@ def _merge_into_producer(node: Node, step: Pointwise) -> None:
     # Taking the later term of a sum leaves the order of the work, and so the memory held, as the model had it.
     for order in sorted(orders, key=lambda order: -order.source.serial):
         if order.source.is_only_for(node) and (merged := _finished(order.source.step, order)):
-            order.source.set_step(None)
             node.set_step(merged)
+            order.source.set_step(None)
             return
 
 
@@ -42,8 +42,8 @@ def _merge_into_gather(node: Node, step: Convolve) -> None:
     if step.geometry.transposed or step.input_norm is not None or step.input_activation is not None:
         return
     if isinstance(before, Pointwise) and before.residual is None and step.source.is_only_for(node):
-        step.source.set_step(None)
         node.set_step(replace(step, source=before.source, input_norm=before.norm, input_activation=before.activation))
+        step.source.set_step(None)
 
 
 def fuse(target: Node) -> None:

@@ -1,10 +1,9 @@
-"""The shapes and layouts of 3-D convolutions."""
+"""The shapes of 3-D convolutions."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-import torch
-from torch import Tensor
+Algorithm: TypeAlias = Literal["auto", "direct"]
 
 
 class Geometry(NamedTuple):
@@ -41,14 +40,7 @@ class Geometry(NamedTuple):
             return {**common, "padding": before, "output_padding": self.output_padding}
         return {**common, "padding": list(zip(before, after, strict=True))}
 
-
-def is_channels_last(volume: Tensor) -> bool:
-    return bool(volume.stride(1) == 1 and volume.shape[1] > 1 and not volume.is_contiguous())
-
-
-def memory_format(channels_last: bool) -> torch.memory_format:
-    return torch.channels_last_3d if channels_last else torch.contiguous_format
-
-
-def new_volume(shape: Sequence[int], dtype: torch.dtype, channels_last: bool) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=memory_format(channels_last))
+    def aten_arguments(self) -> tuple[Any, ...]:
+        """Those of aten::convolution that follow the bias. Uneven padding, which it lacks, is rounded up."""
+        padding = [max(self.padding[2 * axis : 2 * axis + 2]) for axis in range(3)]
+        return self.stride, padding, self.dilation, self.transposed, self.output_padding or [0] * 3, self.groups

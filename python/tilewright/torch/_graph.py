@@ -2,6 +2,8 @@
 
 A node is one volume. Nothing outside this package can reach a node's tensor, so its value never changes, and the time
 at which it is computed does not matter. An in-place operation of the model makes a new node.
+
+An interrupt may come between any two lines. So every change leaves the graph right, at worst with a reader too many.
 """
 
 from __future__ import annotations
@@ -15,7 +17,7 @@ from weakref import WeakSet
 import torch
 from torch import Tensor
 
-from tilewright.torch._geometry import Geometry
+from tilewright.torch._geometry import Algorithm, Geometry
 from tilewright.torch._weights import Filters, Normalization
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class Convolve:
     source: Node
     filters: Filters
     geometry: Geometry
+    algorithm: Algorithm
     fused: set[str]  #: gets the names of what ran inside the convolution, for the report
     input_norm: Normalization | None = None
     input_activation: _Activation | None = None
@@ -65,6 +68,18 @@ Step: TypeAlias = Pointwise | Convolve | Concatenate | Hold
 _serials = itertools.count()
 
 
+def _inputs_of(step: Step | None) -> list[Node]:
+    match step:
+        case None:
+            return []
+        case Concatenate(parts):
+            return list(parts)
+        case Pointwise(residual=Node() as residual) | Convolve(residual=Node() as residual):
+            return [step.source, residual]
+        case _:
+            return [step.source]
+
+
 class Node:
     """It has a `step` until it is computed, and a `tensor` from then on."""
 
@@ -86,22 +101,15 @@ class Node:
         return node
 
     def inputs(self) -> list[Node]:
-        match self.step:
-            case None:
-                return []
-            case Concatenate(parts):
-                return list(parts)
-            case Pointwise(residual=Node() as residual) | Convolve(residual=Node() as residual):
-                return [self.step.source, residual]
-            case _:
-                return [self.step.source]
+        return _inputs_of(self.step)
 
     def set_step(self, step: Step | None) -> None:
-        for node in self.inputs():
-            node.readers.discard(self)
-        self.step = step
-        for node in self.inputs():
+        before, after = self.inputs(), _inputs_of(step)
+        for node in after:
             node.readers.add(self)
+        self.step = step
+        for node in set(before).difference(after):
+            node.readers.discard(self)
 
     def is_only_for(self, reader: Node) -> bool:
         """Whether the one use that is left of this value is by `reader`."""

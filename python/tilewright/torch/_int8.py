@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import tilewright as tw
 from tilewright.torch._replacement import replacement_of
 from tilewright.torch._swin_block import INT8, SwinBlock
-from tilewright.torch._swin_operator import INT8_FIELDS, INT8_NAMES, LAYERS, packed_layers
+from tilewright.torch._swin_operator import INT8_FIELDS, INT8_NAMES, LAYERS
 
 
 def swin_blocks(model: nn.Module) -> dict[str, SwinBlock]:
@@ -51,7 +51,7 @@ def _quantize(block: SwinBlock, observers: Iterable[tw.Calibration]) -> None:
             raise ValueError(f"{block.name}, layer {name}: {error}") from None
         tensors |= {f"{name}_{field}": torch.tensor(fields[field], device="cpu") for field in INT8_FIELDS}
     attach(block, tensors)
-    packed_layers(block.weights())
+    block.pack()
 
 
 def calibrate(model: nn.Module, batches: Iterable[Any]) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+
+T = TypeVar("T")
 
 
 def _refuse_gradients(name: str, *_: Any) -> None:
@@ -20,6 +22,10 @@ def register(name: str, schema: str, compute: Callable[..., Any], new_result: Ca
     torch.library.register_autograd(qualified, partial(_refuse_gradients, name))
 
 
-def runs_directly(x: torch.Tensor) -> bool:
-    """Whether a call may save the dispatcher's time: no compiler and no tensor subclass needs to see it."""
-    return not torch.compiler.is_compiling() and type(x) is torch.Tensor and not torch._C._len_torch_dispatch_stack()
+def marked_constant(method: T) -> T:
+    """torch.compile then calls it while it traces, and does not look inside.
+
+    This is torch.compiler.assume_constant_result, without the seconds that it takes to import the compiler.
+    """
+    method._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return method

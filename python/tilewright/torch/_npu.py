@@ -8,7 +8,7 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright.torch._library import register
-from tilewright.torch._rules import FLOATS
+from tilewright.torch._tensors import FLOATS
 
 _PERMUTATIONS = {"perm_x1": ([0, 1, 2], [1, 0, 2]), "perm_x2": ([0, 1, 2], [0, 2, 1]), "perm_y": ([1, 0, 2],)}
 

@@ -11,7 +11,7 @@ from tilewright.torch._optimize import KEPT, require_optimized
 from tilewright.torch._replacement import Operator, Scope, replacement_of
 from tilewright.torch._swin_block import SwinBlock
 
-_NORMS = (nn.BatchNorm3d, nn.InstanceNorm3d, nn.GroupNorm)
+_FUSABLE = (nn.BatchNorm3d, nn.SyncBatchNorm, nn.InstanceNorm3d, nn.GroupNorm, nn.PReLU)
 
 
 class Entry(NamedTuple):
@@ -43,6 +43,16 @@ class Report:
         return "\n".join(lines) or "The model has no layers with weights."
 
 
+def _unfused(module: nn.Module) -> str | None:
+    """Why no rule takes what this norm or PReLU calls."""
+    if isinstance(module, nn.PReLU):
+        return "it has a slope for each channel" if module.weight.numel() > 1 else None
+    has_running = getattr(module, "running_mean", None) is not None
+    if isinstance(module, nn.BatchNorm3d | nn.SyncBatchNorm) and not has_running:
+        return "it has no running statistics"
+    return "it is in training mode" if module.training and has_running else None
+
+
 def _entry(name: str, module: nn.Module, fuses: bool) -> Entry | None:
     kind, replacement = type(module).__name__, replacement_of(module)
     if isinstance(replacement, Operator):
@@ -50,11 +60,11 @@ def _entry(name: str, module: nn.Module, fuses: bool) -> Entry | None:
         return Entry(name, kind, "replaced", replacement.describe() + note)
     if KEPT in vars(module):
         return Entry(name, kind, "kept", getattr(module, KEPT))
-    if isinstance(module, _NORMS):
-        if not fuses:
-            return Entry(name, kind, "kept", "there is no convolution to fuse it with, or fusion is off")
-        if isinstance(module, nn.BatchNorm3d) and not module.track_running_stats:
-            return Entry(name, kind, "kept", "it has no running statistics")
+    if isinstance(module, nn.Conv3d | nn.ConvTranspose3d):
+        return Entry(name, kind, "kept", "it was added, or given another forward, after the model was optimised")
+    if isinstance(module, _FUSABLE):
+        if reason := _unfused(module) if fuses else "there is no convolution to fuse it with, or fusion is off":
+            return Entry(name, kind, "kept", reason)
         return Entry(name, kind, "fusable", "runs on Tilewright when its input comes from a replaced convolution")
     if isinstance(module, nn.Linear):
         return Entry(name, kind, "kept", "only plain linear layers are replaced, and only beside Swin blocks")

@@ -1,105 +1,83 @@
-"""The torch functions that work on deferred tensors. Whatever a rule is not sure of, it leaves to PyTorch."""
+"""The values of the torch functions that work on deferred tensors. Whatever a rule is not sure of, it leaves to PyTorch.
+
+A rule changes nothing and need not check what PyTorch checks: its node is used only if PyTorch accepts the call.
+"""
 
 from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tilewright.torch._deferred import RULES, Deferred, assign, is_deferred, node_of, ordinary, with_metadata
+from tilewright.torch._deferred import RULES, Recording
 from tilewright.torch._evaluate import evaluate
-from tilewright.torch._geometry import is_channels_last, memory_format
 from tilewright.torch._graph import Concatenate, Node, Pointwise
-from tilewright.torch._weights import Normalization, measuring_norm, running_norm
+from tilewright.torch._record import record
+from tilewright.torch._strides import CHANNELS, NO_AXES, SPACE
+from tilewright.torch._tensors import tensors_in
+from tilewright.torch._weights import Normalization
 
 if TYPE_CHECKING:
     from tilewright._core import _Activation
 
-FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+Rule: TypeAlias = Callable[..., Node | None]
 
 
-def _rule(*functions: Any, **fixed: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _rule(*functions: Any, whole: Sequence[int] = CHANNELS) -> Callable[[Rule], Rule]:
     """Registers a rule. A call that does not fit its signature, such as one with `out=`, is left to PyTorch."""
 
-    def register(rule: Callable[..., Any]) -> Callable[..., Any]:
+    def register(rule: Rule) -> Rule:
         signature = inspect.signature(rule)
 
-        def apply(*args: Any, **kwargs: Any) -> Any:
+        def value_of(*args: Any, **kwargs: Any) -> Node | None:
             try:
-                signature.bind(*args, **kwargs, **fixed)
+                signature.bind(*args, **kwargs)
             except TypeError:
-                return NotImplemented
-            return rule(*args, **kwargs, **fixed)
+                return None
+            return rule(*args, **kwargs)
 
-        RULES.update(dict.fromkeys(functions, apply))
+        RULES.update({function: partial(record, function, value_of, whole) for function in functions})
         return rule
 
     return register
 
 
-def is_metadata_tensor(tensor: object) -> bool:
-    """MONAI's tensors compute as ordinary ones do."""
-    return (type(tensor).__module__, type(tensor).__name__) == ("monai.data.meta_tensor", "MetaTensor")
-
-
-def template_of(*tensors: Tensor) -> Tensor | None:
-    for tensor in tensors:
-        if isinstance(tensor, Deferred) and tensor._template is not None:
-            return tensor._template
-        if is_metadata_tensor(tensor):
-            return tensor.narrow(-1, 0, 0).clone()
-    return None
-
-
-def is_plain(tensor: Any) -> bool:
-    """Whether the operators can read it, and no gradient is lost if they do."""
-    return bool(
-        (type(tensor) in (Tensor, torch.nn.Parameter, Deferred) or is_metadata_tensor(tensor))
-        and tensor.is_cpu
-        and tensor.layout == torch.strided
-        and tensor.dtype in FLOATS
-        and not (tensor.requires_grad and torch.is_grad_enabled())
-    )
-
-
-def _are_per_channel(x: Tensor, *vectors: Tensor | None) -> bool:
-    return all(
-        v is None or (is_plain(v) and v.shape == x.shape[1:2] and v.dtype in (x.dtype, torch.float32)) for v in vectors
-    )
-
-
-def _result(x: Deferred, step: Pointwise, inplace: bool = False) -> Deferred:
-    node = Node(x.shape, x.dtype, step)
-    return assign(x, node) if inplace else Deferred(node, x._channels_last, x._template)
+def _pointwise(recording: Recording, x: Tensor, **parts: Any) -> Node | None:
+    return Node(x.shape, x.dtype, Pointwise(recording.node_of(x), **parts)) if recording.owns(x) else None
 
 
 # Norms
 
 
-def _normalized(x: Deferred, norm: Normalization, channels_last: bool) -> Any:
-    if not 0 < norm.eps < math.inf:
-        return NotImplemented
-    return Deferred(Node(x.shape, x.dtype, Pointwise(node_of(x), norm)), channels_last, x._template)
+def _normalized(
+    recording: Recording, x: Tensor, groups: int | None, weight: Any, bias: Any, eps: Any, *running: Any
+) -> Node | None:
+    given = [*running, *(vector for vector in (weight, bias) if vector is not None)]
+    if not all(isinstance(vector, Tensor) and vector.shape == x.shape[1:2] for vector in given):
+        return None
+    if not isinstance(eps, float) or not 1e-30 < eps < math.inf:
+        return None
+    return _pointwise(recording, x, norm=Normalization.of(groups, weight, bias, eps, running))
 
 
 @_rule(functional.group_norm)
-def _group_norm(x: Tensor, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
-    if not is_deferred(x) or not _are_per_channel(x, weight, bias):
-        return NotImplemented
-    if num_groups < 1 or x.shape[1] % num_groups or math.prod(x.shape[1:]) == num_groups:
-        return NotImplemented
-    return _normalized(x, measuring_norm(num_groups, weight, bias, eps), x._channels_last)
+def _group_norm(
+    recording: Recording, x: Tensor, /, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Node | None:
+    return _normalized(recording, x, num_groups, weight, bias, eps)
 
 
 @_rule(functional.batch_norm)
 def _batch_norm(
+    recording: Recording,
     x: Tensor,
+    /,
     running_mean: Any,
     running_var: Any,
     weight: Any = None,
@@ -107,17 +85,15 @@ def _batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Any:
-    if training or running_mean is None or running_var is None:
-        return NotImplemented
-    if not is_deferred(x) or not _are_per_channel(x, running_mean, running_var, weight, bias):
-        return NotImplemented
-    return _normalized(x, running_norm(running_mean, running_var, weight, bias, eps), x._channels_last)
+) -> Node | None:
+    return None if training else _normalized(recording, x, None, weight, bias, eps, running_mean, running_var)
 
 
 @_rule(functional.instance_norm)
 def _instance_norm(
+    recording: Recording,
     x: Tensor,
+    /,
     running_mean: Any = None,
     running_var: Any = None,
     weight: Any = None,
@@ -125,133 +101,120 @@ def _instance_norm(
     use_input_stats: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Any:
-    """PyTorch's result is channels-first for any input."""
-    if not is_deferred(x) or not _are_per_channel(x, running_mean, running_var, weight, bias):
-        return NotImplemented
-    if use_input_stats and running_mean is None and running_var is None and math.prod(x.shape[2:]) > 1:
-        return _normalized(x, measuring_norm(None, weight, bias, eps), False)
-    if not use_input_stats and running_mean is not None and running_var is not None:
-        return _normalized(x, running_norm(running_mean, running_var, weight, bias, eps), False)
-    return NotImplemented
+) -> Node | None:
+    if not use_input_stats:
+        return _normalized(recording, x, None, weight, bias, eps, running_mean, running_var)
+    updates = running_mean is not None or running_var is not None
+    return None if updates else _normalized(recording, x, None, weight, bias, eps)
 
 
 # Activations
 
 
-def _activated(x: Tensor, activation: _Activation, inplace: bool) -> Any:
-    return _result(x, Pointwise(node_of(x), activation=activation), inplace) if is_deferred(x) else NotImplemented
+def _activation(name: _Activation, recording: Recording, x: Tensor, /, inplace: bool = False) -> Node | None:
+    return _pointwise(recording, x, activation=name)
 
 
-@_rule(functional.relu, torch.relu, Tensor.relu)
-@_rule(torch.relu_, Tensor.relu_, inplace=True)
-def _relu(x: Tensor, inplace: bool = False) -> Any:
-    return _activated(x, "relu", inplace)
+_rule(functional.relu, torch.relu, torch.relu_, Tensor.relu, Tensor.relu_)(partial(_activation, "relu"))
+_rule(functional.silu)(partial(_activation, "silu"))
 
 
-@_rule(functional.leaky_relu)
-@_rule(functional.leaky_relu_, inplace=True)
-def _leaky_relu(x: Tensor, negative_slope: Any = 0.01, inplace: bool = False) -> Any:
-    if not isinstance(negative_slope, int | float) or not math.isfinite(negative_slope):
-        return NotImplemented
-    return _activated(x, ("leaky_relu", float(negative_slope)), inplace)
-
-
-@_rule(functional.silu)
-def _silu(x: Tensor, inplace: bool = False) -> Any:
-    return _activated(x, "silu", inplace)
+@_rule(functional.leaky_relu, functional.leaky_relu_)
+def _leaky_relu(recording: Recording, x: Tensor, /, negative_slope: Any = 0.01, inplace: bool = False) -> Node | None:
+    if not isinstance(negative_slope, int | float) or not abs(negative_slope) < 1e30:
+        return None
+    return _pointwise(recording, x, activation=("leaky_relu", float(negative_slope)))
 
 
 @_rule(functional.gelu)
-def _gelu(x: Tensor, *, approximate: str = "none") -> Any:
+def _gelu(recording: Recording, x: Tensor, /, *, approximate: str = "none") -> Node | None:
     if approximate == "none":
-        return _activated(x, "gelu", False)
-    return _run_channels_last(functional.gelu, x, approximate=approximate)
+        return _pointwise(recording, x, activation="gelu")
+    return _run_channels_last(functional.gelu, recording, x, approximate=approximate)
 
 
 @_rule(torch.prelu)
-def _prelu(x: Tensor, weight: Tensor) -> Any:
-    if is_plain(weight) and weight.shape == (1,) and weight.dtype == x.dtype:
-        return _leaky_relu(x, weight.item())
-    return _run_channels_last(torch.prelu, x, weight)
+def _prelu(recording: Recording, x: Tensor, weight: Tensor, /) -> Node | None:
+    if weight.shape == (1,):
+        return _leaky_relu(recording, x, weight.item())
+    return _run_channels_last(torch.prelu, recording, x, weight)
 
 
 # Sums and concatenation
 
 
-def _are_alike(tensors: Any, first_axis: int) -> bool:
+def _are_alike(tensors: Sequence[Any], first_axis: int) -> bool:
     """Whether they are volumes of one type, batch and shape from `first_axis` on."""
-    return all(is_plain(t) and t.ndim == 5 and t.numel() > 0 for t in tensors) and (
+    return all(isinstance(t, Tensor) and t.ndim == 5 and t.numel() > 0 for t in tensors) and (
         len({(t.dtype, t.shape[0], t.shape[first_axis:]) for t in tensors}) == 1
     )
 
 
-@_rule(torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__)
-@_rule(Tensor.add_, Tensor.__iadd__, inplace=True)
-def _add(x: Any, other: Any, *, inplace: bool = False) -> Any:
+def _sum(recording: Recording, x: Any, other: Any) -> Node | None:
     if not _are_alike((x, other), 1):
-        return _run_channels_last(torch.add, x, other) if not inplace else NotImplemented
-    if not is_deferred(x) and (inplace or not is_deferred(other)):
-        return NotImplemented
-    node = Node(x.shape, x.dtype, Pointwise(node_of(x), residual=node_of(other)))
-    return assign(x, node) if inplace else Deferred(node, is_channels_last(x), template_of(x, other))
+        return None
+    return Node(x.shape, x.dtype, Pointwise(recording.node_of(x), residual=recording.node_of(other)))
+
+
+@_rule(torch.add, Tensor.add, Tensor.__add__, Tensor.__radd__, whole=NO_AXES)
+def _add(recording: Recording, x: Any, other: Any, /) -> Node | None:
+    return _sum(recording, x, other) or _run_channels_last(torch.add, recording, x, other)
+
+
+@_rule(Tensor.add_, Tensor.__iadd__, whole=NO_AXES)
+def _add_in_place(recording: Recording, x: Any, other: Any, /) -> Node | None:
+    return _add(recording, x, other) if recording.owns(x) else None
 
 
 @_rule(torch.cat, torch.concat, torch.concatenate)
-def _cat(tensors: Any, dim: Any = 0) -> Any:
-    if dim not in (1, -4) or not _are_alike(tensors, 2) or not any(map(is_deferred, tensors)):
-        return NotImplemented
+def _cat(recording: Recording, /, tensors: Any, dim: Any = 0) -> Node | None:
+    if not isinstance(dim, int) or dim not in (1, -4) or not _are_alike(tensors, 2):
+        return None
     first = tensors[0]
     shape = (first.shape[0], sum(tensor.shape[1] for tensor in tensors), *first.shape[2:])
-    node = Node(shape, first.dtype, Concatenate([node_of(tensor) for tensor in tensors]))
-    return Deferred(node, all(map(is_channels_last, tensors)), template_of(*tensors))
+    return Node(shape, first.dtype, Concatenate([recording.node_of(tensor) for tensor in tensors]))
 
 
-# Functions that leave the value as it is
+# Functions that leave the values as they are, unless they change the type
+
+
+@_rule(torch.clone, Tensor.clone, Tensor.contiguous, Tensor.to, Tensor.float, Tensor.cpu, whole=NO_AXES)
+def _same(recording: Recording, x: Tensor, /, *args: Any, **kwargs: Any) -> Node | None:
+    return recording.node_of(x) if recording.owns(x) else None
 
 
 @_rule(functional.dropout, functional.dropout3d, functional.alpha_dropout, functional.feature_alpha_dropout)
-def _dropout(x: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
-    return x if not training and 0 <= p <= 1 else NotImplemented
-
-
-@_rule(Tensor.contiguous)
-def _contiguous(x: Tensor) -> Any:
-    return x if x.is_contiguous() else NotImplemented
-
-
-@_rule(torch.clone, Tensor.clone)
-def _clone(x: Tensor) -> Any:
-    return Deferred(node_of(x), x._channels_last, x._template) if is_deferred(x) else NotImplemented
+def _dropout(
+    recording: Recording, x: Tensor, /, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Node | None:
+    return None if training else _same(recording, x)
 
 
 # Functions that PyTorch computes, from any layout into a new tensor
 
 
-def _run_channels_last(function: Any, *args: Any, **kwargs: Any) -> Any:
+def _run_channels_last(function: Any, recording: Recording, /, *args: Any, **kwargs: Any) -> Node | None:
     """Runs `function` now, on the nodes' own tensors, so that a volume that it returns stays channels-last."""
-    tensors = [value for value in args if isinstance(value, Tensor)]
-    if not any(map(is_deferred, tensors)) or not all(map(is_plain, tensors)):
-        return NotImplemented
-    if "out" in kwargs or kwargs.get("return_indices") or any(isinstance(v, Tensor) for v in kwargs.values()):
-        return NotImplemented
-    if inplace := kwargs.get("inplace", False):
+    if kwargs.get("return_indices") or next(tensors_in(kwargs), None) is not None:
+        return None
+    if any(not isinstance(value, Tensor) and next(tensors_in(value), None) is not None for value in args):
+        return None
+    if kwargs.get("inplace"):
         kwargs["inplace"] = False
-    template = template_of(*tensors)
-    channels_last = all(is_channels_last(tensor) for tensor in tensors if is_deferred(tensor))
-    operands = [evaluate(node_of(value)) if is_deferred(value) else ordinary(value) for value in args]
-    result = function(*operands, **kwargs)
-    if result.ndim != 5 or result.dtype not in FLOATS or result.numel() == 0:
-        return with_metadata(result.contiguous(), template)
-    node = Node.of(result.as_subclass(Tensor).contiguous(memory_format=memory_format(True)))
-    return assign(args[0], node) if inplace else Deferred(node, channels_last, template)
+    result = function(*(evaluate(recording.node_of(v)) if recording.owns(v) else v for v in args), **kwargs)
+    if not isinstance(result, Tensor):
+        return None
+    return Node.of(result.contiguous(memory_format=torch.channels_last_3d) if result.ndim == 5 else result)
 
 
-_POOLS = "max_pool3d avg_pool3d adaptive_max_pool3d adaptive_avg_pool3d"
-_LAYERS = f"{_POOLS} interpolate pad elu selu celu relu6 hardtanh hardswish hardsigmoid mish softplus softmax"
+_SPATIAL = "max_pool3d avg_pool3d adaptive_max_pool3d adaptive_avg_pool3d interpolate pad"
+_ACTIVATIONS = "elu selu celu relu6 hardtanh hardswish hardsigmoid mish softplus softmax"
 _ARITHMETIC = "mul div sub sigmoid tanh mean amax softmax"
-for _function in (
-    *(getattr(functional, name) for name in _LAYERS.split()),
-    *(getattr(owner, name) for owner in (torch, Tensor) for name in _ARITHMETIC.split()),
+for _owner, _names, _whole in (
+    (functional, _SPATIAL, SPACE),
+    (functional, _ACTIVATIONS, NO_AXES),
+    (torch, _ARITHMETIC, NO_AXES),
+    (Tensor, _ARITHMETIC, NO_AXES),
 ):
-    RULES[_function] = partial(_run_channels_last, _function)
+    for _function in (getattr(_owner, name) for name in _names.split()):
+        RULES[_function] = partial(record, _function, partial(_run_channels_last, _function), _whole)

@@ -1,16 +1,18 @@
 """What the replacements of every library's Swin block share."""
 
 import copy
+import types
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from tilewright.torch._deferred import ordinary, with_ordinary_tensors
-from tilewright.torch._library import runs_directly
-from tilewright.torch._replacement import Operator, obstacle
-from tilewright.torch._swin_operator import INT8_NAMES, Attention, Weights, swin_block
+from tilewright.torch._library import marked_constant
+from tilewright.torch._replacement import Operator, Settings, run_now
+from tilewright.torch._swin_operator import INT8_NAMES, Attention, Weights, packed_layers, swin_block
+from tilewright.torch._tensors import tensor_obstacle
 
 #: The child of a calibrated block that holds its int8 tensors.
 INT8 = "tilewright_int8"
@@ -28,6 +30,10 @@ _IDLE_AT_INFERENCE = (
     *("torch.Identity", "torch.Dropout", "timm.DropPath", "monai.DropPath"),
     *("torchvision.StochasticDepth", "transformers.SwinDropPath"),
 )
+
+#: Attributes that each call reads, and that some libraries' own calls change.
+_READ_ON_EACH_CALL = ("training", "window_size", "shift_size")
+_PLAIN_VALUES = (bool, int, float, str, tuple, type(None), types.FunctionType, types.BuiltinFunctionType)
 
 
 class UnfitError(Exception):
@@ -47,8 +53,16 @@ def short_name(cls: type) -> str:
     return f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
 
 
-def _is_watched(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+def has_hooks(module: nn.Module) -> bool:
+    every = torch.nn.modules.module
+    own = module._forward_hooks or module._forward_pre_hooks
+    return bool(own or every._global_forward_hooks or every._global_forward_pre_hooks)
+
+
+@cache
+def _methods_of(cls: type) -> frozenset[str]:
+    """Those that a forward may call."""
+    return frozenset(name for name in dir(cls) if callable(getattr(cls, name, None))) - {*dir(nn.Module)} | {"forward"}
 
 
 class Probed(Operator):
@@ -60,17 +74,16 @@ class Probed(Operator):
 
     def verify(self) -> None:
         trial = copy.deepcopy(self)  # A forward may change its module.
-        trial.module.to("cpu", torch.float32)
+        trial.settings.warned = None
+        trial.module.to("cpu", torch.float32).eval()
         for module in trial.module.modules():
             module._modules.pop(INT8, None)
-        with torch.autocast("cpu", enabled=False), torch.device("cpu"):
+        with torch.autocast("cpu", enabled=False), torch.device("cpu"), torch.no_grad():
             arguments = trial.probe_arguments(torch.Generator().manual_seed(0))
             results = trial.original(*arguments), trial(*arguments)  # type: ignore[operator]
         if trial.declined:
             raise UnfitError(trial.declined)
-        expected, got = (
-            result[0] if isinstance(result, tuple) else result for result in with_ordinary_tensors(results)
-        )
+        expected, got = (result[0] if isinstance(result, tuple) else result for result in results)
         # The input passes through a block unchanged, and would hide an error in what is added to it.
         added = expected - arguments[0] if expected.shape == arguments[0].shape else expected
         if got.shape != expected.shape or not (got - expected).norm() <= 1e-4 * added.norm() + 1e-6 * expected.norm():
@@ -82,9 +95,13 @@ class SwinBlock(Probed):
 
     frame_classes: ClassVar[Sequence[str]]
     roll_first: ClassVar[bool] = False
+    #: The plain attributes of the block's modules when it was last tried, and why it failed then, if it did.
+    tried: Sequence[tuple[nn.Module, str, Any]] | None = None
+    unfit: str | None = None
+    shapes: Sequence[tuple[type, int]] = ()  #: each child's class and number of children
 
-    def __init__(self, module: nn.Module, name: str) -> None:
-        super().__init__(module, name)
+    def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
+        super().__init__(module, name, settings)
         self.parts = self.find_parts()
         self.activation = _ACTIVATIONS.get(short_name(type(self.parts.activation)))
         self.observers: Sequence[Any] | None = None  #: during calibration
@@ -95,16 +112,32 @@ class SwinBlock(Probed):
             for key, child in parent._modules.items()
             if key != INT8 and child is not None
         ]
+        self._remember()
         self._check_parts()
 
     def find_parts(self) -> Parts:
         raise NotImplementedError
 
+    def _shapes(self) -> list[tuple[type, int]]:
+        return [(type(child), len(child._modules)) for _, _, child in self.tree]
+
+    def _remember(self) -> None:
+        self.shapes = self._shapes()
+        self.tried = [
+            (module, name, value)
+            for module in (self.module, *(child for _, _, child in self.tree))
+            for name, value in vars(module).items()
+            if isinstance(value, _PLAIN_VALUES) and name[0] != "_" and name not in _READ_ON_EACH_CALL
+        ]
+
     def _check_parts(self) -> None:
         norms, linears, activation, _, frame = self.parts
         allowed = dict.fromkeys(norms, _NORMS) | dict.fromkeys(linears, ("torch.Linear",))
         allowed |= dict.fromkeys(frame, self.frame_classes) | {activation: tuple(_ACTIVATIONS)}
+        known = {child for _, _, child in self.tree}
         for _, key, child in self.tree:
+            if not known.issuperset(child.children()):
+                raise UnfitError(f"its {key} has a new child")
             if short_name(type(child)) not in allowed.get(child, _IDLE_AT_INFERENCE):
                 raise UnfitError(f"its {key} is a {type(child).__name__}")
         if getattr(activation, "approximate", "none") != "none":
@@ -129,33 +162,85 @@ class SwinBlock(Probed):
             [] if int8 is None else [int8._parameters[name] for name in INT8_NAMES],
         )
 
-    def obstacle(self, x: Tensor, axes: int) -> str | None:
-        """Why the operator cannot take this call. `x` should have `axes` axes."""
+    def pack(self) -> None:
+        """Raises ValueError for int8 tensors that cannot be used."""
+        packed_layers(self.weights(), self.cache)
+
+    @marked_constant
+    def _own_method(self) -> str | None:
+        if names := _methods_of(type(self.module)).intersection(vars(self.module)) - {"forward"}:
+            return f"it has its own {min(names)}"
+        for _, key, child in self.tree:
+            if names := _methods_of(type(child)).intersection(vars(child)):
+                return f"its {key} has its own {min(names)}"
+        return None
+
+    def _edits(self) -> str | None:
+        """Why the block is no longer the one that was tried. One whose attributes were changed is tried again."""
         for parent, key, child in self.tree:
             if parent._modules.get(key) is not child:
                 return f"its {key} was exchanged"
-            if _is_watched(child):
+            if child.training:
+                return "it is in training mode"
+            if has_hooks(child):
                 return f"its {key} has a hook"
-        weight = self.parts.linears[0].weight
-        self.require_inference((x, weight))
-        return obstacle(x, weight) or (
-            None if x.ndim == axes and x.shape[-1] == weight.shape[1] else "its input does not fit its weights"
-        )
+        if reason := self._own_method():
+            return reason
+        is_as_tried = self.tried is not None and self.shapes == self._shapes()
+        if not is_as_tried or any(getattr(module, name, None) != value for module, name, value in self.tried or ()):
+            if torch.compiler.is_compiling():
+                return "it was changed, and has not been called since without a compiler"
+            self._try_again()
+        return self.unfit
+
+    def _try_again(self) -> None:
+        trial = copy.copy(self)  # Other threads keep seeing the edit until there is a verdict.
+        trial._remember()
+        trial.unfit = None
+        try:
+            trial._check_parts()
+            with torch.inference_mode(False):
+                trial.verify()
+        except Exception as error:  # The call will show whether the edit also breaks PyTorch's forward.
+            trial.unfit = str(error)
+        self.unfit, self.tried, self.shapes = trial.unfit, trial.tried, trial.shapes
+
+    def block_obstacle(self, x: Any, axes: int) -> str | None:
+        """Why the operator cannot take this call. `x` should have `axes` axes."""
+        if reason := self.obstacle(x, ()) or self._edits():
+            return reason
+        weights, table = self.weights(), self.parts.positions.relative_position_bias_table
+        if reason := self.obstacle(x, (*weights.matrices, *weights.biases)):
+            return reason
+        for tensor in (table, *weights.norms):  # These may be float32 in a 16-bit model.
+            if tensor is not None and (reason := tensor_obstacle(tensor)):
+                return reason
+        return None if x.ndim == axes and x.shape[-1] == weights.matrices[0].shape[1] else "its input does not fit"
+
+    @staticmethod
+    def skip_path(x: Tensor) -> Tensor:
+        """The way that the input takes to the library's result, which decides the strides of that."""
+        return x + x.new_zeros(x.shape)
 
     def run(self, x: Tensor, size: Sequence[int], window: Sequence[int], shift: Sequence[int], scale: float) -> Tensor:
-        x, weights, positions = ordinary(x), self.weights(), self.parts.positions
+        self.note(None)
+        weights, positions = self.weights(), self.parts.positions
         table, index = positions.relative_position_bias_table, positions.relative_position_index
-        self.require_inference((table, *weights.matrices, *weights.biases, *weights.norms))
         attention = Attention(table, index, list(size), list(window), list(shift), scale, self.roll_first)
-        if self.observers:
-            self.was_observed = True
-            try:
-                return swin_block(x, weights, attention, self.activation, self.observers)
-            except ValueError as error:
-                raise ValueError(f"{self.name}: {error}") from None
-        if runs_directly(x):
-            return swin_block(x, weights, attention, self.activation)
-        return torch.ops.tilewright.swin_block(x, *weights, *attention, self.activation)
+        if torch.compiler.is_compiling():
+            y = torch.ops.tilewright.swin_block(x, *weights, *attention, self.activation, frozen=self.settings.frozen)
+        else:
+            y = run_now(partial(self._compute, x, weights, attention), [x])
+        return y if x.is_contiguous() else self.skip_path(x).copy_(y)
+
+    def _compute(self, x: Tensor, weights: Weights, attention: Attention) -> Tensor:
+        if not self.observers:
+            return swin_block(x, weights, attention, self.activation, self.cache)
+        self.was_observed = True
+        try:
+            return swin_block(x, weights, attention, self.activation, self.cache, self.observers)
+        except ValueError as error:
+            raise ValueError(f"{self.name}: {error}") from None
 
     def noise(self, size: Sequence[int], generator: torch.Generator) -> Tensor:
         channels = self.parts.linears[0].in_features

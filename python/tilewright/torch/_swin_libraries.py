@@ -7,9 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses import FakeTensor
 
-from tilewright.torch._replacement import replacement_of
-from tilewright.torch._swin_block import Parts, Probed, SwinBlock, UnfitError, short_name
+from tilewright.torch._ambient import privately
+from tilewright.torch._library import marked_constant
+from tilewright.torch._replacement import Settings, replacement_of
+from tilewright.torch._swin_block import Parts, Probed, SwinBlock, UnfitError, has_hooks, short_name
+from tilewright.torch._tensors import tensor_obstacle
 
 
 def _cut_down(size: Sequence[int], window: Sequence[int], shift: Sequence[int]) -> tuple[list[int], list[int]]:
@@ -45,14 +49,33 @@ class Timm(SwinBlock):
         return getattr(self.module, "dynamic_mask", False) or not any(self.module.shift_size)
 
     def _wrong_mask(self, x: Tensor) -> str | None:
-        window = self.module.window_size
-        if self._fits_any_size() or _padded(x.shape[1:3], window) == _padded(self.module.input_resolution, window):
-            return None
-        return "its stored mask is for another size"
+        block, window = self.module, self.module.window_size
+        if not self._fits_any_size() and _padded(x.shape[1:3], window) != _padded(block.input_resolution, window):
+            return "its stored mask is for another size"
+        return None if getattr(block, "dynamic_mask", False) or self._has_usual_mask() else "its mask was changed"
+
+    @marked_constant
+    def _has_usual_mask(self) -> bool:
+        block, mask = self.module, self.module.attn_mask
+        if mask is None or not any(block.shift_size):
+            return mask is None and not any(block.shift_size)
+        if tensor_obstacle(mask) or isinstance(mask, FakeTensor):  # torch.export has hidden its values.
+            return torch.compiler.is_compiling()
+
+        def compare() -> bool:
+            return bool(torch.equal(mask, block.get_attn_mask(device=mask.device, dtype=mask.dtype)))
+
+        settings = block.input_resolution, block.window_size, block.shift_size
+        return privately(self.cache.get, "mask", [mask], compare, str(settings))
+
+    @staticmethod
+    def skip_path(x: Tensor) -> Tensor:
+        tokens = SwinBlock.skip_path(x).reshape(x.shape[0], -1, x.shape[-1])
+        return SwinBlock.skip_path(tokens).reshape(x.shape)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.declines(self.obstacle(x, 4) or self._wrong_mask(x)):
-            return self.original(x)
+        if reason := self.block_obstacle(x, 4) or self._wrong_mask(x):
+            return self.fall_back(reason, x)
         return self.run(x, x.shape[1:3], self.module.window_size, self.module.shift_size, self.parts.positions.scale)
 
 
@@ -69,8 +92,8 @@ class Torchvision(SwinBlock):
 
     def __call__(self, x: Tensor) -> Tensor:
         attention = self.parts.positions
-        if self.declines(self.obstacle(x, len(attention.window_size) + 2)):
-            return self.original(x)
+        if reason := self.block_obstacle(x, len(attention.window_size) + 2):
+            return self.fall_back(reason, x)
         size = x.shape[1:-1]
         window, shift = _cut_down(size, attention.window_size, attention.shift_size)
         if len(size) == 2:  # A small image is padded instead.
@@ -86,16 +109,16 @@ class _Transformers(SwinBlock):
     def _window_tokens(self) -> int:
         return math.isqrt(self.parts.positions.relative_position_index.numel())
 
-    def try_run(self, x: Tensor, size: Sequence[int], always_partition: bool, needs_scores: bool) -> Tensor | None:
-        block = self.module
+    def call_obstacle(self, x: Tensor, size: Sequence[int], always_partition: bool, needs_scores: bool) -> str | None:
+        if reason := "the attention scores are asked for or masked" if needs_scores else self.block_obstacle(x, 3):
+            return reason
         if not always_partition:
-            block.set_shift_and_window_size(size)
-        window, shift = int(block.window_size), int(block.shift_size)
-        reason = "the attention scores are asked for or masked" if needs_scores else self.obstacle(x, 3)
-        if not reason and (window * window != self._window_tokens() or x.shape[1] != size[0] * size[1]):
-            reason = "its input does not fit its window"
-        if self.declines(reason):
-            return None
+            self.module.set_shift_and_window_size(size)
+        fits = int(self.module.window_size) ** 2 == self._window_tokens() and x.shape[1] == size[0] * size[1]
+        return None if fits else "its input does not fit its window"
+
+    def run_on_map(self, x: Tensor, size: Sequence[int]) -> Tensor:
+        window, shift = int(self.module.window_size), int(self.module.shift_size)
         head_size = x.shape[-1] // self.parts.positions.relative_position_bias_table.shape[1]
         return self.run(x, size, [window] * 2, [shift] * 2, head_size**-0.5)
 
@@ -113,9 +136,9 @@ class Transformers(_Transformers):
         self, hidden_states: Tensor, input_dimensions: Sequence[int], always_partition: bool = False, **kwargs: Any
     ) -> Any:
         needs_scores = kwargs.get("output_attentions") or self.module.attention.config.output_attentions
-        if (y := self.try_run(hidden_states, input_dimensions, always_partition, needs_scores)) is None:
-            return self.original(hidden_states, input_dimensions, always_partition, **kwargs)
-        return y, None
+        if reason := self.call_obstacle(hidden_states, input_dimensions, always_partition, needs_scores):
+            return self.fall_back(reason, hidden_states, input_dimensions, always_partition, **kwargs)
+        return self.run_on_map(hidden_states, input_dimensions), None
 
 
 class OlderTransformers(_Transformers):
@@ -132,16 +155,17 @@ class OlderTransformers(_Transformers):
         frame = outer, inner, outer.output, block.intermediate, block.output
         return Parts(norms, linears, block.intermediate.intermediate_act_fn, inner, frame)
 
-    def __init__(self, module: nn.Module, name: str) -> None:
-        super().__init__(module, name)
+    def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
+        super().__init__(module, name, settings)
         self.names = list(self.__signature__.parameters)  # They differ between versions.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(self.names, args, strict=False)) | kwargs
         needs_scores = given.get("output_attentions", False) or given.get("head_mask") is not None
         x, size, always_partition = given["hidden_states"], given["input_dimensions"], given.get("always_partition")
-        y = self.try_run(x, size, bool(always_partition), needs_scores)
-        return self.original(*args, **kwargs) if y is None else (y,)
+        if reason := self.call_obstacle(x, size, bool(always_partition), needs_scores):
+            return self.fall_back(reason, *args, **kwargs)
+        return (self.run_on_map(x, size),)
 
 
 #: In the place of a mask, it stands for the one that MONAI computes for the map. That is never stored.
@@ -176,17 +200,17 @@ class Monai(SwinBlock):
         return None
 
     def __call__(self, x: Tensor, mask_matrix: Any) -> Tensor:
-        if self.declines(self.obstacle(x, len(self.module.window_size) + 2) or self._other_mask(x, mask_matrix)):
-            return self.original(x, self._usual_mask(x) if isinstance(mask_matrix, str) else mask_matrix)
+        if reason := self.block_obstacle(x, len(self.module.window_size) + 2) or self._other_mask(x, mask_matrix):
+            return self.fall_back(reason, x, self._usual_mask(x) if isinstance(mask_matrix, str) else mask_matrix)
         return self.run(x, x.shape[1:-1], *self._windows(x), self.parts.positions.scale)
 
 
 class MonaiStage(Probed):
     """The original builds the mask on every call, which takes longer than its blocks then do."""
 
-    def __init__(self, module: nn.Module, name: str) -> None:
-        super().__init__(module, name)
-        if reason := self._obstacle():
+    def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
+        super().__init__(module, name, settings)
+        if reason := self._misfit():
             raise UnfitError(reason)
 
     def describe(self) -> str:
@@ -196,28 +220,29 @@ class MonaiStage(Probed):
         x = self.module.blocks[0].forward.noise(_probe_size(self.module.window_size), generator)
         return (x.movedim(-1, 1),)
 
-    def _obstacle(self) -> str | None:
+    def _misfit(self) -> str | None:
         stage = self.module
-        if stage.downsample is None or not len(stage.blocks):
-            return "it has no blocks or no downsampling"
+        if not short_name(type(stage.downsample)).startswith("monai.PatchMerging") or not len(stage.blocks):
+            return "it has no blocks or no patch merging"
         for block in stage.blocks:
-            if not isinstance(replacement_of(block), Monai) or block._forward_pre_hooks:
+            if not isinstance(replacement_of(block), Monai) or has_hooks(block):
                 return "a block of it needs the stored mask"
             if block.window_size != stage.window_size or block.shift_size not in (stage.shift_size, stage.no_shift):
                 return "a block of it has another window"
         return None
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.declines(self._obstacle()):
-            return self.original(x)
-        x = x.movedim(1, -1)
+        if reason := self.obstacle(x, ()) or self._misfit():
+            return self.fall_back(reason, x)
+        self.note(None)
+        x = x.movedim(1, -1).contiguous()  # Patch merging leaves no trace of the layout.
         for block in self.module.blocks:
             x = block(x, _USUAL_MASK)
         return self.module.downsample(x).movedim(-1, 1)
 
 
-def _transformers(module: nn.Module, name: str) -> Probed:
-    return (OlderTransformers if hasattr(module.attention, "self") else Transformers)(module, name)
+def _transformers(module: nn.Module, name: str, settings: Settings) -> Probed:
+    return (OlderTransformers if hasattr(module.attention, "self") else Transformers)(module, name, settings)
 
 
 _REPLACEMENTS = {
@@ -229,7 +254,7 @@ _REPLACEMENTS = {
 }
 
 
-def swin_replacement(module: nn.Module, name: str) -> Probed | None:
+def swin_replacement(module: nn.Module, name: str, settings: Settings) -> Probed | None:
     """None for a module that is no Swin block. Raises UnfitError for one that must stay as it is."""
     cls = type(module)
     if short_name(cls) not in _REPLACEMENTS:
@@ -241,7 +266,7 @@ def swin_replacement(module: nn.Module, name: str) -> Probed | None:
     if "forward" in vars(module):
         raise UnfitError("it has its own forward")
     try:
-        replacement: Probed = _REPLACEMENTS[short_name(cls)](module, name)
+        replacement: Probed = _REPLACEMENTS[short_name(cls)](module, name, settings)
         replacement.verify()
     except (AttributeError, IndexError, TypeError) as error:
         raise UnfitError(f"it is not built as Tilewright expects ({error})") from None

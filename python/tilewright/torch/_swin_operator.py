@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import tilewright as tw
-from tilewright.torch._derived import derived
+from tilewright.torch._derived import Cache
 from tilewright.torch._library import register
 
 LAYERS = ("qkv", "projection", "first", "second")
@@ -76,31 +76,33 @@ def _pack(weights: Weights) -> list[tw.Layer]:
     return layers
 
 
-def packed_layers(weights: Weights) -> list[tw.Layer]:
+def packed_layers(weights: Weights, cache: Cache) -> list[tw.Layer]:
     tensors = (*weights.matrices, *weights.biases, *weights.norms, *weights.int8)
-    return derived(("swin", *weights.eps), tensors, lambda: _pack(weights))
+    return cache.get("swin", tensors, lambda: _pack(weights), tuple(weights.eps))
 
 
-def _position_bias(table: Tensor, index: Tensor, tokens: int) -> tw.Constant:
+def _position_bias(table: Tensor, index: Tensor, tokens: int, cache: Cache) -> tw.Constant:
     """The libraries give a window that was cut down to a small map the bias of a whole window's first tokens."""
 
     def make() -> tw.Constant:
         rows = index.reshape(math.isqrt(index.numel()), -1)[:tokens, :tokens]
         return tw.constant(table.detach().T[:, rows].float())
 
-    return derived(("position bias", tokens), (table, index), make)
+    return cache.get(("position bias", tokens), (table, index), make)
 
 
-def swin_block(x: Tensor, weights: Weights, attention: Attention, activation: Any, observe: Any = None) -> Tensor:
+def swin_block(
+    x: Tensor, weights: Weights, attention: Attention, activation: Any, cache: Cache, observe: Any = None
+) -> Tensor:
     table, index, size, window, shift, scale, roll_first = attention
     return tw.swin_block(
         x.contiguous(),
-        *packed_layers(weights),
+        *packed_layers(weights, cache),
         heads=table.shape[1],
         size=size,
         window=window,
         shift=shift,
-        bias=_position_bias(table, index, math.prod(window)),
+        bias=_position_bias(table, index, math.prod(window), cache),
         scale=scale,
         roll_first=roll_first,
         activation=activation,
@@ -108,16 +110,17 @@ def swin_block(x: Tensor, weights: Weights, attention: Attention, activation: An
     )
 
 
-def _compute(x: Tensor, *arguments: Any) -> Tensor:
+def _compute(x: Tensor, *arguments: Any, frozen: bool = False) -> Tensor:
     count = len(Weights._fields)
-    return swin_block(x, Weights(*arguments[:count]), Attention(*arguments[count:-1]), arguments[-1])
+    weights, attention = Weights(*arguments[:count]), Attention(*arguments[count:-1])
+    return swin_block(x, weights, attention, arguments[-1], Cache(weights.matrices[0], frozen))
 
 
 register(
     "swin_block",
     "(Tensor x, str name, Tensor[] matrices, Tensor?[] biases, Tensor?[] norms, float[] eps, Tensor[] int8, "
     "Tensor table, Tensor index, SymInt[] size, SymInt[] window, SymInt[] shift, float scale, bool roll_first, "
-    "str activation) -> Tensor",
+    "str activation, *, bool frozen=False) -> Tensor",
     _compute,
-    lambda x, *_: x.new_empty(x.shape),
+    lambda x, *_, **__: x.new_empty(x.shape),
 )

@@ -1,0 +1,1 @@
+"""Seeded random models, run by eager PyTorch and after optimize, and compared."""
