@@ -89,7 +89,9 @@ class WeightedPlan : public Plan {
  public:
   /// Takes a snapshot: later changes to `weight` do not reach it.
   [[nodiscard]] PackedWeight pack(const ConstTensor& weight, const Threads& threads = {}) const;
-  /// Plans with equal keys accept each other's packed weights. Keys hold within one process only.
+  /// Plans with equal keys accept each other's packed weights. A packed weight stands for the tensor that it was made
+  /// from, so on the CPU the keys differ if plans read that tensor differently: transposed, in another format, or with
+  /// other batch axes broadcast. Keys hold within one process only.
   [[nodiscard]] const std::string& packing_key() const;
 
  protected:

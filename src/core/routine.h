@@ -20,7 +20,7 @@ struct Operands {
 class Packing {
  public:
   virtual ~Packing() = default;
-  /// Packings with equal keys give equal bytes for equal values.
+  /// Packings with equal keys give equal bytes for equal logical weights.
   [[nodiscard]] virtual std::string key() const = 0;
   [[nodiscard]] virtual Index size() const = 0;
   /// `to` has size() bytes and starts on a cache line. Nothing is allocated.

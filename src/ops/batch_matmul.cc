@@ -13,21 +13,20 @@ using namespace detail;
 
 constexpr std::string_view name = "batch_matmul";
 
-TensorDesc view_of(std::string_view operand, TensorDesc desc, bool adjoint) {
+Dims axes_of(std::string_view operand, const TensorDesc& desc, bool adjoint) {
   check_desc(operand, desc);
   const int rank = desc.rank();
   require(rank >= 2, operand, " must have rank 2 or more, got shape ", desc.shape);
-  if (adjoint) {
-    std::swap(desc.shape[rank - 2], desc.shape[rank - 1]);
-    std::swap(desc.strides[rank - 2], desc.strides[rank - 1]);
-  }
-  return desc;
+  Dims axes = axes_in_order(rank);
+  if (adjoint) std::swap(axes[rank - 2], axes[rank - 1]);
+  return axes;
 }
 
 ProductViews views_of(const BatchMatmulConfig& config) {
-  return {.a = view_of("lhs", config.lhs, config.adj_x),
-          .b = view_of("rhs", config.rhs, config.adj_y),
-          .output = config.output};
+  const Dims a_axes = axes_of("lhs", config.lhs, config.adj_x);
+  const Dims b_axes = axes_of("rhs", config.rhs, config.adj_y);
+  return {
+      .a = config.lhs.permuted(a_axes), .b = config.rhs.permuted(b_axes), .b_axes = b_axes, .output = config.output};
 }
 
 Dims shape_of(const BatchMatmulConfig& config, const ProductViews& views) {

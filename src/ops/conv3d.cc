@@ -94,12 +94,19 @@ ConvProblem problem_of(const Conv3dConfig& config) {
   return problem;
 }
 
+Parameter weight_of(const Conv3dConfig& config) {
+  const Format format = config.weight_format;
+  if (is_blocked(format))
+    return weight_parameter("weight", config.weight, format, weight_shape_of(config), config.groups);
+  return weight_parameter("weight", config.weight, format == Format::NDHWC ? Dims{0, 4, 1, 2, 3} : Dims{0, 1, 2, 3, 4});
+}
+
 std::shared_ptr<const PlanImpl> plan(const Conv3dConfig& config) {
   const Kernels& kernels = kernels_for(config.isa);
   const Norm norm = config.input_norm.value_or(Norm());
   const ConvProblem problem = problem_of(config);
   const std::vector<Parameter> parameters{{"input", config.input},
-                                          {"weight", config.weight, Parameter::weight},
+                                          weight_of(config),
                                           {"bias", config.bias},
                                           {"output", config.output, Parameter::output},
                                           {"residual", config.residual, Parameter::read_in_place},

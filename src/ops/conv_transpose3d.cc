@@ -83,12 +83,13 @@ ConvProblem problem_of(const Config& config) {
 
 std::shared_ptr<const PlanImpl> plan(const Config& config) {
   const Kernels& kernels = kernels_for(config.isa);
+  const ConvProblem problem = problem_of(config);
   return std::make_shared<PlanImpl>(name, kernels.isa,
                                     std::vector<Parameter>{{"input", config.input},
-                                                           {"weight", config.weight, Parameter::weight},
+                                                           weight_parameter("weight", config.weight, {1, 0, 2, 3, 4}),
                                                            {"bias", config.bias},
                                                            {"output", config.output, Parameter::output}},
-                                    plan_conv_transpose3d(problem_of(config), kernels));
+                                    plan_conv_transpose3d(problem, kernels));
 }
 
 }  // namespace

@@ -29,6 +29,7 @@ ProductViews input_views(const MatmulConfig& config) {
           " and ", config.b.shape);
   return {.a = config.a.rank() == 1 ? with_axis(config.a, 0) : config.a,
           .b = config.b.rank() == 1 ? with_axis(config.b, 1) : config.b,
+          .b_axes = axes_in_order(config.b.rank()),
           .bias = config.bias,
           .scale = config.scale};
 }

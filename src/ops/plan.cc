@@ -17,6 +17,20 @@ bool meet(Range a, Range b) { return overlap(a, b).size() > 0; }
 
 }  // namespace
 
+Parameter weight_parameter(std::string_view name, const TensorDesc& desc, const Dims& axes) {
+  // An axis of one index can stand anywhere.
+  Dims order;
+  for (const Index axis : axes) {
+    if (desc.shape[static_cast<int>(axis)] != 1) order.push_back(axis);
+  }
+  return {name, desc, Parameter::weight, join("axes ", order)};
+}
+
+Parameter weight_parameter(std::string_view name, const TensorDesc& desc, Format format, const Dims& logical,
+                           Index groups) {
+  return {name, desc, Parameter::weight, join(name_of(format), " of ", logical, " in ", groups, " groups")};
+}
+
 Device device_of(const std::vector<Parameter>& parameters) {
   const Parameter& first = parameters.front();
   for (const Parameter& other : parameters) {
@@ -39,8 +53,10 @@ PlanImpl::PlanImpl(std::string_view name, Isa isa, std::vector<Parameter> parame
     spans_.push_back(parameter.desc ? byte_span(*parameter.desc) : Range{});
     if (parameter.role == Parameter::output) has_output_ |= spans_.back().size() > 0;
     if (parameter.role != Parameter::weight) continue;
-    packing_key_ = device_ == Device::cuda ? join(*parameter.desc, " ", cuda::current_device())
-                                           : join(parameter.desc->shape, " ", routine_->packing()->key());
+    // A GPU's packed form is a copy of the stored tensor, which is right for any reading.
+    packing_key_ = device_ == Device::cuda
+                       ? join(*parameter.desc, " ", cuda::current_device())
+                       : join(parameter.desc->shape, " read as ", parameter.reading, ", ", routine_->packing()->key());
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include "core/routine.h"
 #include "cuda/backend.h"
+#include "tilewright/format.h"
 
 namespace tilewright::detail {
 
@@ -26,7 +27,16 @@ struct Parameter {
   std::string_view name;
   std::optional<TensorDesc> desc;  ///< none if it must be left out
   Role role = input;
+  std::string reading{};  ///< of a weight; see weight_parameter()
 };
+
+/// One stored tensor can stand for several weights, and a packed form holds just one of them. So a weight comes with
+/// its *reading*, which becomes part of the packing key. Here that is the stored axes that a packing runs over, in the
+/// order of the logical weight's. Strides are no part of it.
+Parameter weight_parameter(std::string_view name, const TensorDesc& desc, const Dims& axes);
+/// The same for a format that has lost the logical shape.
+Parameter weight_parameter(std::string_view name, const TensorDesc& desc, Format format, const Dims& logical,
+                           Index groups);
 
 /// Throws unless all the parameters are on one device.
 Device device_of(const std::vector<Parameter>& parameters);

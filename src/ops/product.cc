@@ -87,7 +87,23 @@ MatmulProblem problem_of(const ProductViews& views) {
   return problem;
 }
 
+/// A broadcast matrix is packed once, so a packing does not run over the axes that repeat it.
+Dims packed_axes(const TensorDesc& stored, const Dims& axes) {
+  Dims packed;
+  for (int position = 0; position < axes.size(); ++position) {
+    const bool repeats = position + 2 < axes.size() && stored.strides[static_cast<int>(axes[position])] == 0;
+    if (!repeats) packed.push_back(axes[position]);
+  }
+  return packed;
+}
+
 }  // namespace
+
+Dims axes_in_order(int rank) {
+  Dims axes;
+  for (int axis = 0; axis < rank; ++axis) axes.push_back(axis);
+  return axes;
+}
 
 void check_scale_type(std::string_view name, const TensorDesc& desc) {
   require_type(is_float(desc.dtype) || desc.dtype == DType::i64 || desc.dtype == DType::u64, name,
@@ -117,7 +133,8 @@ std::shared_ptr<const PlanImpl> plan_product(std::string_view name, Isa isa, boo
   check_per_column("scale", views.scale, views.output.shape);
   check_types(parameters, views);
   check_writable("output", *parameters.back().desc);
-  parameters[1].role = Parameter::weight;
+  const TensorDesc stored = *parameters[1].desc;
+  parameters[1] = weight_parameter(parameters[1].name, stored, packed_axes(stored, views.b_axes));
   parameters.back().role = Parameter::output;
   auto routine = device_of(parameters) == Device::cuda ? gpu::plan_matmul(problem_of(views), tf32)
                                                        : plan_matmul(problem_of(views), kernels);

@@ -16,12 +16,16 @@ inline constexpr Index most_int8_depth = 131071;
 struct ProductViews {
   TensorDesc a{};
   TensorDesc b{};
+  Dims b_axes{};                     ///< the axes of b as the caller stores it, in the order of the view's
   std::optional<TensorDesc> bias{};  ///< broadcasts to [...,1,N]
   std::optional<TensorDesc> scale{};
   TensorDesc output{};
   /// If given, the batch is one axis, and this axis over b * N + n replaces the output's batch and column strides.
   std::optional<Axis> joined_columns{};
 };
+
+/// The axes from 0 to below `rank`.
+Dims axes_in_order(int rank);
 
 /// [...,M,N] for views of rank 2 or more. Throws, with the operands' names, if they do not fit each other.
 Dims product_shape(std::string_view a_name, const TensorDesc& a, std::string_view b_name, const TensorDesc& b);

@@ -77,10 +77,11 @@ std::shared_ptr<const PlanImpl> plan(std::string_view name, const Config& config
   }
   const Windows windows = windows_of(config);
   const MapLayout x = checked_map("x", config.x, windows);
+  const Dims weight_axes = config.weight.shape[0] == x.channels ? Dims{0, 1} : Dims{1, 0};
   const std::vector<Parameter> parameters{{"x", config.x},
                                           {"gamma", config.gamma},
                                           {"beta", config.beta},
-                                          {"weight", config.weight, Parameter::weight},
+                                          weight_parameter("weight", config.weight, weight_axes),
                                           {"bias", config.bias},
                                           int8 ? Parameter{"quant_scale", config.quant_scale} : no_parameter,
                                           int8 ? Parameter{"quant_offset", config.quant_offset} : no_parameter,

@@ -24,7 +24,8 @@ bool joins_columns(const Config& config) { return config.scale || config.batch_s
 /// The views of the inputs, and the output's logical shape [B,M,N].
 ProductViews views_of(const Config& config) {
   ProductViews views{.a = view_of("x1", config.x1, "perm_x1", config.perm_x1),
-                     .b = view_of("x2", config.x2, "perm_x2", config.perm_x2)};
+                     .b = view_of("x2", config.x2, "perm_x2", config.perm_x2),
+                     .b_axes = config.perm_x2};
   check_permutation("perm_y", config.perm_y, 3);
   require(views.a.shape[0] == views.b.shape[0], "x1 and x2 must have the same batch once permuted, got ", views.a.shape,
           " and ", views.b.shape);

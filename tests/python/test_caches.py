@@ -45,6 +45,12 @@ def test_a_constant_gives_the_same_bits_and_is_packed_once(rng, dtype, operator,
     assert constant.packed_nbytes == packed > 0
 
 
+def test_a_constant_may_be_read_transposed_as_well():
+    a, constant = np.array([[1, 2], [3, 4]], "float32"), tw.constant(np.array([[5, 6], [7, 8]], "float32"))
+    assert tw.batch_matmul(a, constant).tolist() == [[19, 22], [43, 50]]
+    assert tw.batch_matmul(a, constant, adj_y=True).tolist() == [[17, 23], [39, 53]]
+
+
 def test_a_constant_describes_itself_and_serves_as_any_input(rng):
     values = draw(rng, (3, 3), "float16")
     constant = tw.constant(values)

@@ -74,8 +74,10 @@ class PhasedConv final : public Routine, public Packing {
       add(plan_conv3d(phase, kernels));
       key_ += join(" ", parts_.back().routine->packing()->key(), ";");
     }
+    // These decide which taps each phase has. A kernel of 1 shows which axes were merged into the channels.
     for (const ConvAxis& axis : problem.axes)
-      key_ += join(" ", Dims{axis.stride, axis.dilation, axis.padding, std::min(axis.output, axis.stride)});
+      key_ +=
+          join(" ", Dims{axis.kernel, axis.stride, axis.dilation, axis.padding, std::min(axis.output, axis.stride)});
   }
 
   [[nodiscard]] std::string_view name() const override { return "phases"; }
