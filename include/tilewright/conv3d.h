@@ -60,7 +60,7 @@ struct Conv3dConfig {
   Isa isa = Isa::automatic;
   std::optional<TensorDesc> residual{};  ///< of the output's shape and format; may be the very same view
   Activation activation{};
-  /// A second output, float32 [N,Cout,2]: each channel's mean and biased variance before rounding, for a Norm.
+  /// A second output, float32 [N,Cout,2], for a Norm: each channel's mean and biased variance, as `output` stores it.
   std::optional<TensorDesc> statistics{};
   std::optional<Norm> input_norm{};  ///< the zero padding is added after it; without statistics, it costs a pass
   bool tf32 = false;                 ///< a GPU may round float32 factors to 11 bits, to use its tensor cores

@@ -14,7 +14,8 @@ Scatter::Scatter(const Kernels& kernels, DType sums, DType output)
       sums_are_results_(sums == wide_type(output)),
       finish_(kernels.finish(output)),
       finish_wide_(kernels.finish(wide_type(output))),
-      narrow_(kernels, wide_type(output), output) {}
+      narrow_(kernels, wide_type(output), output),
+      widen_(size_of(output) == 2 ? kernels.copy(output, DType::f32) : nullptr) {}
 
 FinishArgs Scatter::in_place(Sums sums, const Epilogue& epilogue, Index rows, Index columns) const {
   return {sums.data, sums.pitch, integer_, epilogue, nullptr, 0, sums.data, sums.pitch, rows, columns};
@@ -51,6 +52,22 @@ void Scatter::finish(Sums sums, const Epilogue& epilogue, Index rows, Index colu
       args.addend = held.data();
       args.addend_pitch = width;
       finish_wide_(args);
+    }
+  }
+}
+
+void Scatter::round(Sums results, Index rows, Index columns) const {
+  if (widen_ == nullptr) return;
+  constexpr Index height = 64;
+  constexpr Index width = 64;
+  alignas(cache_line) std::array<std::uint16_t, height * width> rounded;
+  for (Index row = 0; row < rows; row += height) {
+    for (Index column = 0; column < columns; column += width) {
+      std::byte* corner = results.at(row, column).data;
+      const Index down = std::min(height, rows - row);
+      const Index across = std::min(width, columns - column);
+      narrow_.kernel({corner, results.pitch, 1, rounded.data(), across, 1, down, across});
+      widen_({rounded.data(), across, 1, corner, results.pitch, 1, down, across});
     }
   }
 }

@@ -29,6 +29,8 @@ class Scatter {
 
   /// The same in two steps, between which the results are 32 bits wide and can be read. `addend` may be null.
   void finish(Sums sums, const Epilogue& epilogue, Index rows, Index columns, const Addend* addend = nullptr) const;
+  /// Gives results the values that store() will leave in a float output.
+  void round(Sums results, Index rows, Index columns) const;
   void store(Sums results, const Block& output) const { narrow_.scatter(results.data, results.pitch, output); }
 
  private:
@@ -39,6 +41,7 @@ class Scatter {
   FinishKernel finish_;
   FinishKernel finish_wide_;
   Converter narrow_;
+  CopyKernel widen_;  // null unless the output is a 16-bit float
 };
 
 }  // namespace tilewright::detail

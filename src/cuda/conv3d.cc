@@ -252,24 +252,18 @@ class GpuConv3d final : public GpuRoutine {
                     .rows = problem_.positions(),
                     .columns = problem_.outputs(),
                     .from = sums_.at(sums),
-                    .to = sums_.at(sums),
+                    .to = output_.at(operands.data[ConvProblem::output_operand], items.begin),
+                    .padding_columns = output_.columns.extent() - problem_.outputs(),
                     .activation = problem_.activation};
     if (problem_.residual) {
       last.addend = view_of(*problem_.residual, items_, output_extents_)
                         .at(operands.data[ConvProblem::residual_operand], items.begin);
     }
+    if (!in_output || last.activation.kind != Activation::Kind::none) convert(last, stream);
     if (problem_.statistics) {
-      // They are of the values before rounding, so those are finished where they lie.
-      convert(last, stream);
-      measure(last.from, items.size(), last.rows, last.columns,
+      measure(last.to, items.size(), last.rows, last.columns,
               statistics_of(*problem_.statistics, operands.data[ConvProblem::statistics_operand], items.begin), stream);
-      last.addend = {};
-      last.activation = {};
     }
-    if (in_output && last.activation.kind == Activation::Kind::none) return;
-    last.to = output_.at(operands.data[ConvProblem::output_operand], items.begin);
-    last.padding_columns = output_.columns.extent() - last.columns;
-    convert(last, stream);
   }
 
   ConvProblem problem_;

@@ -102,14 +102,32 @@ TEST(Conv3dStatistics, LargeMeanAndSmallSpread) {
   });
 }
 
-TEST(Conv3dStatistics, AreTakenBeforeRounding) {
+TEST(Conv3dStatistics, AreThoseOfTheStoredValues) {
   // bfloat16 rounds both 1023 and 1025 to 1024.
   const Conv3dSpec spec{.input = {1, 1, 1, 1, 2}, .weight = {1, 1, 1, 1, 1}, .dtype = bf16};
   for_each_isa([&](Isa isa) {
     const Results results =
         run_with_statistics(spec, isa, Array(spec.input, {-1, 1}), Array(spec.weight, 1), Array({1}, 1024));
     EXPECT_TRUE(equal(results.output, Array(spec.input, 1024)));
-    EXPECT_TRUE(equal(results.statistics, Array({1, 1, 2}, {1024, 1})));
+    EXPECT_TRUE(equal(results.statistics, Array({1, 1, 2}, {1024, 0})));
+  });
+}
+
+// Rounding moves a mean of 3000 by much more than the spread.
+TEST(Conv3dStatistics, FollowTheRoundingOnEveryRoute) {
+  for_each_seed(1, [](Random& random) {
+    for (Conv3dSpec spec : shared_layers()) {
+      const Array x = random.reals(spec.input), w = random.reals(spec.weight, -0.03, 0.03);
+      const Array bias = random.reals({spec.weight[0]}, -3000, 3000);
+      for (const DType dtype : {f16, bf16}) {
+        spec.dtype = dtype;
+        for_each_isa([&](Isa isa) {
+          const Results results = run_with_statistics(spec, isa, x, w, bias);
+          const Expected expected = Expected::channel_statistics(results.output);
+          ASSERT_TRUE(rounds_from(results.statistics, f32, expected.values, expected.slack));
+        });
+      }
+    }
   });
 }
 

@@ -50,7 +50,18 @@ def test_all_layers_at_once(rng, layer, dtype, layout, algorithm):
     normal = reference.activate(reference.group_norm(x, 3, gamma, beta, 0.1), "gelu")
     expected = reference.activate(convolve(normal, weight, bias) + reference.wide(residual), "silu")
     assert_close(result, reference.store(expected, layout), dtype)
-    assert_close(statistics, reference.statistics(expected), "float32")
+    assert_close(statistics, reference.statistics(reference.load(result, layout, expected.shape)), "float32")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("inputs", "groups"), [(1, 1), (32, 32)])
+def test_the_norm_of_a_constant_volume_is_zero(rng, dtype, layout, inputs, groups):
+    x = reference.store(np.full((1, inputs, 5, 6, 7), -1024, dtype), layout)
+    weight, bias = draw(rng, (32, 1, 1, 1, 1), dtype), draw(rng, 32, dtype)
+    y, statistics = tw.conv3d(x, weight, bias, groups=groups, statistics=True, layout=layout)
+    assert (tw.group_norm(y, statistics=statistics, layout=layout) == 0).all()
+    assert (tw.conv3d(y, ones(4, 32, 1, 1, 1), input_norm=tw.Norm(statistics=statistics), layout=layout) == 0).all()
 
 
 def test_a_norm_holds_the_arguments_of_group_norm(rng, layer):

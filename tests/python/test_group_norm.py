@@ -21,6 +21,23 @@ def test_groups(rng, x, dtype, groups):
     assert_close(tw.group_norm(*arguments), reference.group_norm(*arguments), dtype)
 
 
+@pytest.mark.parametrize("groups", [None, 1, 6])
+@pytest.mark.parametrize(("mean", "spread"), [(1000, 1), (-1000, 0.05), (3e6, 100)])
+def test_a_large_mean_and_a_small_spread(rng, groups, mean, spread):
+    x = mean + spread * draw(rng, (2, 18, 5, 6, 7))
+    expected = reference.group_norm(x, groups)
+    assert_close(tw.group_norm(x, groups), expected, "float32")
+    weight = draw(rng, (4, 18, 3, 3, 3))
+    assert_close(tw.conv3d(x, weight, input_norm=tw.Norm(groups)), reference.conv3d(expected, weight), "float32")
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("groups", [None, 1, 6])
+@pytest.mark.parametrize("value", [0.1, -1000.1, 54321.7])
+def test_a_constant_volume_gives_zero(dtype, groups, value):
+    assert (tw.group_norm(np.full((1, 18, 7, 11, 13), value, dtype), groups) == 0).all()
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_the_residual_comes_before_the_activation(rng, x, activation):
     residual = draw(rng, x.shape, "float16")

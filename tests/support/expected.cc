@@ -102,16 +102,14 @@ Expected Expected::activated(const Activation& activation) const {
   return result;
 }
 
-Expected Expected::channel_statistics() const {
-  const Array errors = reference::statistics(slack, values.shape[1]);
+Expected Expected::channel_statistics(const Array& values) {
   Expected result = exactly(reference::statistics(values, values.shape[1]));
-  for (std::int64_t i = 0; i < errors.size(); i += 2) {
+  for (std::int64_t i = 0; i < result.values.size(); i += 2) {
     const double mean = result.values[i], variance = result.values[i + 1], spread = std::sqrt(variance);
-    const double error = std::sqrt(errors[i] * errors[i] + errors[i + 1]);  // root mean square
-    result.slack[i] = error + unit * std::abs(mean) + 64 * unit * spread;
-    result.slack[i + 1] = error * (2 * spread + error) + tolerance(DType::f32) * variance + 0x1p-48 * mean * mean;
+    result.slack[i] = unit * std::abs(mean) + 64 * unit * spread;
+    result.slack[i + 1] = tolerance(DType::f32) * variance + 0x1p-48 * mean * mean;
   }
-  result.well_conditioned = well_conditioned && values.size() >= 8 * errors.size();
+  result.well_conditioned = values.size() >= 8 * result.values.size();
   return result;
 }
 

@@ -37,12 +37,12 @@ struct Expected {
   static Expected exactly(const Array& values);
   /// Each value comes from `roundings` float32 operations on terms whose absolute values add up to its `magnitude`.
   static Expected summed(const Array& values, Array magnitude, std::int64_t roundings);
+  /// [N,C,2], for values that are [N,C,...] and finite.
+  static Expected channel_statistics(const Array& values);
 
   /// These follow the values through one more step in float32.
   [[nodiscard]] Expected plus(const std::optional<Array>& addend) const;
   [[nodiscard]] Expected activated(const Activation& activation) const;
-  /// [N,C,2], for values that are [N,C,...] and finite.
-  [[nodiscard]] Expected channel_statistics() const;
 
   testing::AssertionResult operator()(const TestTensor& output) const;
 };

@@ -19,6 +19,7 @@ struct Statistics {
   float* data;
   Index channel_stride;
   Index variance_offset;
+  float* mean_rests = nullptr;  ///< if not null, per channel what its mean lost in becoming a float32
 };
 
 class NormFactors {
@@ -27,7 +28,7 @@ class NormFactors {
 
   /// The floats that epilogue() needs.
   [[nodiscard]] Index buffer_size() const { return 3 * channels_; }
-  /// The result points into `buffer`, or at beta.
+  /// The result points into `buffer`.
   Epilogue epilogue(const Operands& operands, const Statistics& statistics, float* buffer) const;
 
  private:

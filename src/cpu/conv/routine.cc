@@ -56,7 +56,7 @@ void ConvRoutine::set_needs(Index least, Index most) {
   needs_ = {.least_per_worker = sums_size_ + std::max(least, counting),
             .most_per_worker = sums_size_ + std::max(most, counting),
             .shared = packed <= most_shared_bytes ? packed : 0,
-            .common = norm_ ? round_up((norm_->buffer_size() + 2 * problem_.inputs()) * word_size, cache_line) : 0};
+            .common = norm_ ? round_up((norm_->buffer_size() + 3 * problem_.inputs()) * word_size, cache_line) : 0};
 }
 
 std::string ConvRoutine::describe_tile(PerAxis<Index> sides, Index channels) const {
@@ -106,6 +106,8 @@ void ConvRoutine::count(ConvJob job, Index channels, Index positions, const Stat
     const double variance = total.squares.value() / static_cast<double>(positions) - mean * mean;
     statistics.mean(channel) = static_cast<float>(mean);
     statistics.variance(channel) = static_cast<float>(variance < 0 ? 0 : variance);
+    if (statistics.mean_rests != nullptr)
+      statistics.mean_rests[channel] = static_cast<float>(mean - statistics.mean(channel));
   }
 }
 
@@ -120,7 +122,8 @@ Epilogue ConvRoutine::input_norm_of(const ConvJob& job, Index item) const {
   whole[batch_axis] = {item, item + 1};
   const BoxGrid boxes(whole, box_sides(extents, counted_positions));
   const Index chunks = ceil_div(problem_.inputs(), counted_channels);
-  const Statistics found{buffer + norm_->buffer_size(), 2, 1};
+  float* moments = buffer + norm_->buffer_size();
+  const Statistics found{moments, 2, 1, moments + 2 * problem_.inputs()};
   count(job, problem_.inputs(), volume_of(extents), found, [&](const ConvJob& counting) {
     counting.for_each(boxes.count() * chunks, [&](Index task, const ConvWorker& worker) {
       const Quotient at = divide(task, chunks);

@@ -102,6 +102,8 @@ void ConvOutput::store(const ConvWorker& worker, const ConvRegion& region, Sums 
   const auto finish_and_store = [&](const Addend* addend) {
     scatter_.finish(sums, epilogue, output.rows.size(), output.columns.size(), addend);
     if (worker.sums != nullptr) {
+      // A norm divides by the spread, so it would magnify any gap between its statistics and the values that it reads.
+      scatter_.round(sums, output.rows.size(), output.columns.size());
       add_moments(moments_, sums.floats(), sums.pitch, output.rows.size(), output.columns.size(),
                   worker.sums + region.channels.begin);
     }

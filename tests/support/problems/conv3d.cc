@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -229,14 +230,19 @@ Conv3dProblem conv3d_problem(Random& random, const Conv3dSpec& spec) {
   const Operand residual = output.add_residual(spec.residual, shape, spec.data, spec.residual_type);
   const Expected result = sums.plus(residual.values).activated(spec.activation);
 
+  // The statistics are those of the output as it was stored, and that has a judge of its own.
+  const auto written = std::make_shared<const TestTensor*>();
   if (spec.statistics) {
-    config.statistics =
-        problem.add_output("statistics", DType::f32, {shape[0], shape[1], 2}, result.channel_statistics());
+    const auto judge = [written, storage = output.storage(), shape](const TestTensor& statistics) {
+      return Expected::channel_statistics(reference::unpack(storage, (*written)->read(), shape))(statistics);
+    };
+    config.statistics = problem.add_output("statistics", DType::f32, {shape[0], shape[1], 2}, judge);
   } else {
     problem.add_input("statistics", DType::f32, {});
   }
   const Expected stored = output.stored(result);
   config.output = output.add(stored);
+  *written = &problem.outputs().back().tensor;
   config.residual = spec.residual == Residual::in_place ? config.output : residual.desc;
   problem.set_operator<Conv3d>(config, conv3d_args, 1);
   return {std::move(problem), config, output.storage(), shape, stored};
