@@ -43,8 +43,8 @@ function(tilewright_add_test name)
 endfunction()
 
 tilewright_add_test(core
-  core/dtype_test.cc core/format_test.cc core/plan_test.cc core/scale_word_test.cc core/tensor_test.cc
-  reference/reference_test.cc)
+  core/dtype_test.cc core/format_test.cc core/packing_key_test.cc core/plan_test.cc core/scale_word_test.cc
+  core/tensor_test.cc reference/reference_test.cc)
 tilewright_add_test(threads core/threads_test.cc)
 target_link_libraries(threads_test PRIVATE OpenMP::OpenMP_CXX)
 tilewright_add_test(process core/process_test.cc)
@@ -65,6 +65,7 @@ tilewright_add_test(swin ops/swin_ln_qkv_quant_test.cc ops/window_attention_test
 tilewright_add_test(swin_block ops/linear_test.cc ops/swin_block_test.cc ops/calibration_test.cc)
 tilewright_add_test(differential differential/differential_test.cc differential/draws.cc differential/kernel_counts.cc)
 target_include_directories(differential_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+tilewright_add_test(long_sums ops/long_sums_test.cc)
 tilewright_add_test(hard_cases ops/hard_cases_test.cc)
 
 # `make soak` runs this one. It needs 9 GB.

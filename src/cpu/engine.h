@@ -18,9 +18,10 @@ struct ProductTask {
   Index strip;  ///< rows gathered at a time
   Sums sums;
   bool sums_hold_all_rows;  ///< if not, they hold one strip, which is enough only for a single block
+  std::byte* totals;        ///< what panels.long_sum() needs for all the rows and columns
   Lookahead* lookahead = nullptr;
-  std::uint16_t* rounded =
-      nullptr;  ///< if given, complete sums go here as Multiplier::rounded_type, and not to the scatter
+  /// If given, complete sums go here as Multiplier::rounded_type, and not to the scatter. Not for sums with laps.
+  std::uint16_t* rounded = nullptr;
   Index rounded_pitch = 0;
 };
 
@@ -29,6 +30,7 @@ struct ProductTask {
 template <class Gather, class Finish>
 void run_product(const ProductTask& task, const Gather& gather, const Finish& scatter) {
   const Panels& panels = task.panels;
+  const LongSum sum = panels.long_sum();
   for (Index block = 0; block < panels.blocks(); ++block) {
     const Index steps = panels.steps(block);
     const bool last = block + 1 == panels.blocks();
@@ -42,7 +44,7 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
                         .sums_pitch = sums.pitch,
                         .rows = rows.size(),
                         .columns = 0,
-                        .accumulate = block > 0,
+                        .accumulate = sum.accumulates(block),
                         .distant_sums = task.sums_hold_all_rows && task.rows > task.strip,
                         .lookahead = task.lookahead,
                         .rounded_pitch = task.rounded_pitch};
@@ -56,6 +58,8 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
         if (last && task.rounded != nullptr) args.rounded = task.rounded + row * task.rounded_pitch + column;
         panels.multiplier().multiply(args);
       }
+      sum.carry(block, sums, rows.size(), task.columns.size(),
+                task.totals + sum.totals_size(row * task.columns.size()));
       if (last && task.rounded == nullptr) scatter(rows, sums);
     }
   }

@@ -8,6 +8,7 @@
 
 #include "core/routine.h"
 #include "cpu/gather.h"
+#include "cpu/long_sum.h"
 #include "cpu/prefetch.h"
 
 namespace tilewright::detail {
@@ -27,6 +28,8 @@ class Panels : public Packing {
 
   [[nodiscard]] const Multiplier& multiplier() const { return multiplier_; }
   [[nodiscard]] Index blocks() const { return blocks_; }
+  /// Its parts are the blocks. Integers are exact, and so need no laps.
+  [[nodiscard]] LongSum long_sum() const { return LongSum(blocks_, is_float(source_) ? LongSum::usual_lap : blocks_); }
   /// The most steps in a block.
   [[nodiscard]] Index block_steps() const { return block_steps_; }
   /// The columns in each panel but the last.

@@ -11,6 +11,9 @@ constexpr int lowest_exponent = -192;
 constexpr int fraction_bits = 52;
 constexpr int bin_bits = 32;
 
+/// The moments kernel sums in float32, which would drift over more.
+constexpr Index most_float_rows = 1024;
+
 }  // namespace
 
 void ExactSum::add(double term) {
@@ -49,15 +52,19 @@ void add_moments(MomentsKernel kernel, const float* from, Index pitch, Index row
   std::array<float, width> pivots;
   std::array<float, width> sums;
   std::array<float, width> squares;
-  const auto count = static_cast<double>(rows);
-  for (Index first = 0; first < columns; first += width) {
-    const Index some = std::min(width, columns - first);
-    kernel({from + first, pitch, rows, some, pivots.data(), sums.data(), squares.data()});
-    for (std::size_t at = 0; at < static_cast<std::size_t>(some); ++at, ++to) {
-      const double pivot = pivots[at];
-      const double sum = sums[at];
-      to->values.add(count * pivot + sum);
-      to->squares.add(squares[at] + pivot * (2 * sum + count * pivot));
+  for (Index top = 0; top < rows; top += most_float_rows) {
+    const Index height = std::min(most_float_rows, rows - top);
+    const auto count = static_cast<double>(height);
+    ChannelSums* channel = to;
+    for (Index first = 0; first < columns; first += width) {
+      const Index some = std::min(width, columns - first);
+      kernel({from + top * pitch + first, pitch, height, some, pivots.data(), sums.data(), squares.data()});
+      for (std::size_t at = 0; at < static_cast<std::size_t>(some); ++at, ++channel) {
+        const double pivot = pivots[at];
+        const double sum = sums[at];
+        channel->values.add(count * pivot + sum);
+        channel->squares.add(squares[at] + pivot * (2 * sum + count * pivot));
+      }
     }
   }
 }

@@ -151,3 +151,20 @@ def test_calibration_refuses():
     calibration.observe(np.inf * ones(2, 4))
     with pytest.raises(ValueError, match="activations hold a NaN or an infinity"):
         calibration.quantize(ones(3, 4))
+
+
+@pytest.mark.parametrize("channels", [7, 96, 5000])
+def test_layer_norm_of_rows_with_a_large_mean(rng, channels):
+    layer = draw_layer(rng, channels, 8, norm=True)
+    # Such rows lie among ordinary ones, and a row's result does not depend on its neighbours.
+    x = draw(rng, (21, channels)) + rng.choice([0, 1000, -3e5], (21, 1)).astype("float32")
+    result = tw.linear(x, tw.Layer(**layer._asdict()))
+    assert_close(result, layer(x), "float32")
+    np.testing.assert_array_equal([tw.linear(row, tw.Layer(**layer._asdict())) for row in x], result)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("channels", [7, 96, 1000])
+def test_layer_norm_of_a_constant_row_is_zero(dtype, channels):
+    layer = tw.Layer(np.eye(channels, dtype="float32"), gamma=ones(channels), beta=0 * ones(channels))
+    assert (tw.linear((ones(channels) * [[0.1], [-1000.1], [54321.7]]).astype(dtype), layer) == 0).all()

@@ -82,6 +82,7 @@ class DepthwiseConv final : public ConvRoutine {
         weights_(problem(), kernels, channels_),
         sides_(fitting_sides()),
         patch_(problem(), sides_, weights_.taps().sides()),
+        sum_(weights_.taps().count()),
         kernel_(kernels.depthwise),
         lanes_(kernels.lanes) {
     ScratchMap map;
@@ -89,6 +90,7 @@ class DepthwiseConv final : public ConvRoutine {
     taps_at_ = map.add(volume_of(weights_.taps().sides()) * Index{sizeof(Index)});
     weights_at_ = map.add(weights_.part_size());
     sums_at_ = map.add((volume_of(sides_) * channels_ + width) * word_size);
+    totals_at_ = map.add(sum_.totals_size(volume_of(sides_) * channels_));
     bias_at_ = map.add(width * word_size);
     set_needs(map.size(), map.size());
   }
@@ -191,10 +193,11 @@ class DepthwiseConv final : public ConvRoutine {
       multiply(worker, region.box, taps,
                {.pixels = reinterpret_cast<const float*>(worker.scratch + patch_at_),
                 .weights = reinterpret_cast<const float*>(weights),
-                .start = channels_ == 1 && bias != nullptr ? *bias : 0,
+                .bias = channels_ == 1 && bias != nullptr ? *bias : 0,
                 .sums = sums.floats(),
-                .accumulate = block > 0,
+                .accumulate = sum_.accumulates(block),
                 .lookahead = lookahead});
+      sum_.carry(block, sums, 1, volume_of(region.box) * channels_, worker.scratch + totals_at_);
     }
     if (channels_ == 1) return output().write_planes(worker, region, sums);
     output().write(worker, region, sums.at(0, region.channels.begin % width), bias);
@@ -204,9 +207,10 @@ class DepthwiseConv final : public ConvRoutine {
   DepthwiseWeights weights_;
   PerAxis<Index> sides_;
   Patch patch_;
+  LongSum sum_;
   DepthwiseKernel kernel_;
   Index lanes_;
-  Index patch_at_, taps_at_, weights_at_, sums_at_, bias_at_;
+  Index patch_at_, taps_at_, weights_at_, sums_at_, totals_at_, bias_at_;
 };
 
 }  // namespace

@@ -111,7 +111,7 @@ class DirectConv final : public ConvRoutine {
 
  private:
   struct Buffers {
-    Index patch, row_starts, segment_starts, panels, sums, sums_pitch, bias, size;
+    Index patch, row_starts, segment_starts, panels, sums, sums_pitch, totals, bias, size;
   };
 
   [[nodiscard]] double work() const override {
@@ -133,6 +133,7 @@ class DirectConv final : public ConvRoutine {
             .panels = map.add(panels_.block_size(columns)),
             .sums = map.add(volume_of(sides_) * pitch * word_size),
             .sums_pitch = pitch,
+            .totals = map.add(panels_.long_sum().totals_size(volume_of(sides_) * columns)),
             .bias = map.add(columns * word_size),
             .size = map.size()};
   }
@@ -220,6 +221,7 @@ class DirectConv final : public ConvRoutine {
          .strip = rows,
          .sums = {worker.scratch + map.sums, map.sums_pitch},
          .sums_hold_all_rows = true,
+         .totals = worker.scratch + map.totals,
          .lookahead = lookahead},
         [&](Range, Index block) { return gather(worker, group, region.box, block, map); },
         [&](Range, Sums sums) {

@@ -18,6 +18,9 @@ namespace {
 /// More output channels per task would repeat the input's transform less, but take more memory.
 constexpr Index most_columns = 256;
 
+/// The input channels in a lap of the sums.
+constexpr Index lap_channels = 1024;
+
 PerAxis<Index> sides_of(WinogradTile tile) { return {1, tile.depth, tile.side, tile.side}; }
 
 Index odd(Index count) { return count | 1; }
@@ -33,6 +36,7 @@ class WinogradConv final : public ConvRoutine {
         transforms_(tile.side == 2 ? kernels.winograd.side_2 : kernels.winograd.side_4),
         lanes_(kernels.lanes),
         input_blocks_(ceil_div(given.group_inputs, lanes_)),
+        sum_(ceil_div(given.group_inputs, lap_channels), 1),
         tile_(sides_of(tile)),
         box_(winograd_box(given, tile)),
         columns_(even_piece(given.group_outputs, most_columns, weights_.width())) {
@@ -52,7 +56,7 @@ class WinogradConv final : public ConvRoutine {
   /// and the depth.
   struct Buffers {
     Index line_pitch, plane_pitch, slab_pitch, block_pitch, lines_pitch;
-    Index slabs, left, sums, lines, bias, weights, size;
+    Index slabs, left, sums, totals, lines, bias, weights, size;
   };
 
   struct Task {
@@ -94,6 +98,7 @@ class WinogradConv final : public ConvRoutine {
             .slabs = map.add(weights_.depth().points * slab * word_size),
             .left = map.add(input_blocks_ * block * word_size),
             .sums = map.add(weights_.width() / lanes_ * block * word_size),
+            .totals = map.add(sum_.totals_size(weights_.width() / lanes_ * block)),
             .lines = map.add(tile_[depth_axis] * box[width_axis] * side * lines * word_size),
             .bias = map.add(columns * word_size),
             .weights = map.add(weights_.part_size(weights_.width())),
@@ -249,6 +254,21 @@ class WinogradConv final : public ConvRoutine {
     }
   }
 
+  void multiply_points(const Task& task, const float* panels, Index vectors, Lookahead* lookahead) const {
+    const Buffers& map = task.map;
+    const Index inputs = problem().group_inputs;
+    const Index tiles = volume_of(task.tiles);
+    const Sums sums{task.worker.scratch + map.sums, tile_pitch * lanes_};
+    for (Index lap = 0; lap * lap_channels < inputs; ++lap) {
+      kernels_.multiply({task.at(map.left), panels, sums.floats(), map.block_pitch, weights_.plane_points(), tiles,
+                         inputs, piece_of({0, inputs}, lap_channels, lap), vectors, lookahead});
+      for (Index block = 0; block < vectors * map.block_pitch; block += map.block_pitch) {
+        sum_.carry(lap, sums.at(0, block), tiles, weights_.plane_points() * lanes_,
+                   task.worker.scratch + map.totals + sum_.totals_size(block));
+      }
+    }
+  }
+
   void multiply_slab(const Task& task, Index point, Lookahead* lookahead) const {
     const Buffers& map = task.map;
     const auto transform = [&](void (*kernel)(const PlaneArgs&), Index block, float* points) {
@@ -263,10 +283,8 @@ class WinogradConv final : public ConvRoutine {
     for (Index first = task.columns.begin; first < task.columns.end; first += weights_.width()) {
       const Range panel{first, std::min(first + weights_.width(), task.columns.end)};
       const Index vectors = ceil_div(panel.size(), lanes_);
-      kernels_.multiply({task.at(map.left),
-                         weights_.find(task.worker, task.group, point, panel, task.worker.scratch + map.weights),
-                         task.at(map.sums), map.block_pitch, weights_.plane_points(), volume_of(task.tiles),
-                         problem().group_inputs, vectors, lookahead});
+      multiply_points(task, weights_.find(task.worker, task.group, point, panel, task.worker.scratch + map.weights),
+                      vectors, lookahead);
       for (Index vector = 0; vector < vectors; ++vector) {
         transform(transforms_.backward, (first - task.columns.begin) / lanes_ + vector,
                   task.at(map.sums) + vector * map.block_pitch);
@@ -313,6 +331,7 @@ class WinogradConv final : public ConvRoutine {
   PlaneTransforms transforms_;
   Index lanes_;
   Index input_blocks_;
+  LongSum sum_;
   PerAxis<Index> tile_;
   PerAxis<Index> box_;
   Index columns_;

@@ -134,9 +134,9 @@ inline constexpr Index depthwise_lines = 8;
 inline constexpr Index depthwise_span = 5;
 
 /// Multiplies lane by lane, over a plane of lines x columns. Each column and each row of weights is depthwise_width
-/// floats. An output is `start` plus the sum over taps t and k < span of weights row t * span + k times the pixels at
-/// tap_starts[t], k lines down. Lines are read up to a multiple of depthwise_lines. A line's last column may run into
-/// the following lines of `sums`, which are written after it.
+/// floats. An output is the sum over taps t and k < span of weights row t * span + k times the pixels at
+/// tap_starts[t], k lines down, and then plus `bias`. Lines are read up to a multiple of depthwise_lines. A line's last
+/// column may run into the following lines of `sums`, which are written after it.
 struct DepthwiseArgs {
   const float* pixels = nullptr;
   Index lines = 0;
@@ -147,10 +147,10 @@ struct DepthwiseArgs {
   Index taps = 0;
   Index span = 0;  ///< at most depthwise_span
   const float* weights = nullptr;
-  float start = 0;
+  float bias = 0;
   float* sums = nullptr;
   Index sums_pitch = 0;
-  bool accumulate = false;
+  bool accumulate = false;  ///< add what `sums` hold, in place of the bias
   Lookahead* lookahead = nullptr;
 };
 using DepthwiseKernel = void (*)(const DepthwiseArgs&);
@@ -160,7 +160,7 @@ inline constexpr Index planar_overrun = 64;
 
 inline constexpr Index most_staged_steps = 64;
 
-/// to[row][position] = bias[row] + the sum over steps s of weights[s][row] * pixels[starts[s] + position].
+/// to[row][position] = the sum over steps s of weights[s][row] * pixels[starts[s] + position], and then plus bias[row].
 struct PlanarArgs {
   const float* pixels = nullptr;
   const Index* starts = nullptr;
@@ -169,7 +169,7 @@ struct PlanarArgs {
   const float* weights = nullptr;
   Index weights_pitch = 0;
   const float* bias = nullptr;     ///< may be null
-  const float* earlier = nullptr;  ///< if given, the sums start from these rows, not from the bias
+  const float* earlier = nullptr;  ///< if given, these rows are added in place of the bias
   Index earlier_pitch = 0;
   DType type = DType::f32;  ///< of `to`: any float type
   void* to = nullptr;

@@ -69,7 +69,8 @@ struct PointProductArgs {
   Index points;
   Index rows;
   Index depth;
-  Index vectors;  ///< at most those of Multiplier::max_columns
+  Range channels;  ///< the steps that are summed; they start on a whole block
+  Index vectors;   ///< at most those of Multiplier::max_columns
   Lookahead* lookahead;
 };
 

@@ -43,7 +43,8 @@ class BlockedMatmul final : public Routine {
         left_in_place_(can_read_left_in_place()),
         sums_in_output_(problem.output.dtype == problem.sums_type() && is_row_major(problem.output)),
         rounds_in_kernel_(problem.output.dtype == panels_.multiplier().rounded_type && !sums_in_output_ &&
-                          is_row_major(problem.output) && !problem.bias && !problem.scale),
+                          is_row_major(problem.output) && !problem.bias && !problem.scale &&
+                          !panels_.long_sum().has_laps()),
         work_(static_cast<double>(whole_.rows + 4) * static_cast<double>(panels_.blocks() * panels_.block_steps() + 4) *
               static_cast<double>(ceil_div(whole_.columns, kernels.lanes))) {
     const Index pitch = panels_.pitch_in_place();
@@ -105,7 +106,7 @@ class BlockedMatmul final : public Routine {
 
  private:
   struct Buffers {
-    Index left, panels, sums, sums_pitch, vectors, size;
+    Index left, panels, sums, sums_pitch, totals, vectors, size;
   };
 
   struct Part {
@@ -134,6 +135,7 @@ class BlockedMatmul final : public Routine {
             .panels = map.add(panels_.block_size(shape.columns)),
             .sums = map.add(sums_rows * pitch * word_size),
             .sums_pitch = pitch,
+            .totals = map.add(panels_.long_sum().totals_size(shape.rows * shape.columns)),
             .vectors = map.add(2 * shape.columns * word_size),
             .size = map.size()};
   }
@@ -214,6 +216,7 @@ class BlockedMatmul final : public Routine {
          .strip = strip_for(part.rows.size()),
          .sums = sums,
          .sums_hold_all_rows = sums_in_output_ || panels_.blocks() > 1,
+         .totals = scratch + map.totals,
          .lookahead = next_part ? coming.spread_over(0) : nullptr,
          .rounded = rounds_in_kernel_
                         ? reinterpret_cast<std::uint16_t*>(output.data) + part.rows.begin * pitch + output.columns.begin

@@ -35,6 +35,9 @@ bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
       problem.output.columns.extent() != columns) {
     return false;
   }
+  // The kernel sums each result in one go, which would drift over more terms.
+  constexpr Index deepest = 1024;
+  if (depth > deepest) return false;
   constexpr Index most_right = 8192;
   const Index vectors = ceil_div(columns, kernels.lanes);
   if (std::max({rows, depth, columns}) > tiny_side &&

@@ -28,11 +28,13 @@ class ThinMatmul final : public Routine {
         few_((swapped ? problem.b.columns : problem.a.rows).extent()),
         many_((swapped ? problem.a.rows : problem.b.columns).extent()),
         depth_(problem.a.columns.extent()),
+        sum_(ceil_div(depth_, most_depth), across_ ? 1 : LongSum::usual_lap),
         few_pitch_(spread_pitch(std::min(depth_, most_depth))),
         work_(static_cast<double>((few_ + 2) * depth_) * static_cast<double>(many_) / kernels.lanes + 100) {
     ScratchMap map;
     few_at_ = map.add(thin_side * few_pitch_ * word_size);
     sums_at_ = map.add(thin_side * sums_pitch * word_size);
+    totals_at_ = map.add(sum_.totals_size(thin_side * most_many));
     turned_at_ = map.add(thin_side * most_many * word_size);
     vectors_at_ = map.add(2 * most_many * word_size);
     needs_ = {map.size(), map.size()};
@@ -72,7 +74,7 @@ class ThinMatmul final : public Routine {
     const bool in_place =
         widen_.from_size == word_size && left.row_axis.is_plain() && left.column_axis.inner().stride == 1;
     Sums sums{scratch + sums_at_, sums_pitch};
-    for (Index first = 0; first < depth_; first += most_depth) {
+    for (Index part = 0, first = 0; first < depth_; ++part, first += most_depth) {
       const Range depth{first, std::min(first + most_depth, depth_)};
       if (!in_place) widen_.gather(left.part(few, depth), scratch + few_at_, few_pitch_);
       (across_ ? kernels_.across : kernels_.along)(
@@ -85,7 +87,8 @@ class ThinMatmul final : public Routine {
            .rows = few_,
            .depth = depth.size(),
            .columns = many.size(),
-           .accumulate = first > 0});
+           .accumulate = sum_.accumulates(part)});
+      sum_.carry(part, sums, few_, many.size(), scratch + totals_at_);
     }
     if (swapped_) {
       transpose_({sums.data, 1, sums.pitch, scratch + turned_at_, few_, 1, many.size(), few_});
@@ -103,9 +106,11 @@ class ThinMatmul final : public Routine {
   Converter widen_;
   CopyKernel transpose_;
   ThinKernels kernels_;
-  Index few_, many_, depth_, few_pitch_;
+  Index few_, many_, depth_;
+  LongSum sum_;  // ThinKernels::across adds to the sums so often that each call is a lap
+  Index few_pitch_;
   double work_;  // vector operations in one product
-  Index few_at_, sums_at_, turned_at_, vectors_at_;
+  Index few_at_, sums_at_, totals_at_, turned_at_, vectors_at_;
   ScratchNeeds needs_;
 };
 

@@ -10,6 +10,11 @@ namespace {
 /// The model libraries use this and not minus infinity, which matters once scores are large.
 constexpr float masked_score = -100;
 
+/// A product over more steps is summed in parts.
+constexpr Index most_steps = 512;
+
+LongSum sum_over(Index steps) { return LongSum(ceil_div(steps, most_steps)); }
+
 template <class T>
 T* buffer_at(std::byte* scratch, Index offset) {
   return reinterpret_cast<T*>(scratch + offset);
@@ -28,6 +33,7 @@ Attention::Attention(const Kernels& kernels, const AttentionProblem& problem)
   ScratchMap map;
   keys_ = map.add(checked_mul(problem.head_size, pitch_ * word_size));
   scores_ = map.add(strip_ * pitch_ * word_size);
+  totals_ = map.add(sum_over(std::max(tokens_, problem.head_size)).totals_size(strip_ * widest_panel));
   bias_rows_ = map.add(strip_ * pitch_ * word_size);
   row_numbers_ = map.add(strip_ * word_size);
   masks_ = map.add(mask_regions * pitch_ * word_size);
@@ -77,19 +83,26 @@ Attention::Window Attention::open(Index window, bool skips_padding, std::byte* s
 }
 
 void Attention::multiply(FloatRows left, Index rows, Index steps, FloatRows right, Index columns, FloatRows to,
-                         Lookahead* lookahead) const {
+                         std::byte* scratch, Lookahead* lookahead) const {
+  const LongSum sum = sum_over(steps);
   const Index width = even_piece(columns, kernels_.f32.max_columns, kernels_.lanes);
   for (Index column = 0; column < columns; column += width) {
-    kernels_.f32.multiply({.left = {.data = left.data, .pitch = left.pitch, .steps = steps},
-                           .panel = right.data + column,
-                           .panel_pitch = right.pitch,
-                           .sums = to.data + column,
-                           .sums_pitch = to.pitch,
-                           .rows = rows,
-                           .columns = std::min(width, columns - column),
-                           .accumulate = false,
-                           .distant_sums = false,
-                           .lookahead = lookahead});
+    const Sums sums{reinterpret_cast<std::byte*>(to.data + column), to.pitch};
+    const Index some = std::min(width, columns - column);
+    for (Index part = 0, first = 0; first < steps; ++part, first += most_steps) {
+      kernels_.f32.multiply(
+          {.left = {.data = left.data + first, .pitch = left.pitch, .steps = std::min(most_steps, steps - first)},
+           .panel = right.at(first, column).data,
+           .panel_pitch = right.pitch,
+           .sums = sums.data,
+           .sums_pitch = sums.pitch,
+           .rows = rows,
+           .columns = some,
+           .accumulate = sum.accumulates(part),
+           .distant_sums = false,
+           .lookahead = lookahead});
+      sum.carry(part, sums, rows, some, scratch + totals_);
+    }
   }
 }
 
@@ -124,7 +137,7 @@ void Attention::attend(const Window& window, const std::byte* bias, Index head, 
   copy_({k.data, 1, k.pitch, keys.data, pitch_, 1, head_size, tokens_});
   for (Index row = 0; row < window.queries; row += strip_) {
     const Index rows = std::min(strip_, window.queries - row);
-    multiply(q.at(row), rows, head_size, keys, round_up(tokens_, kernels_.lanes), scores, lookahead);
+    multiply(q.at(row), rows, head_size, keys, round_up(tokens_, kernels_.lanes), scores, window.scratch, lookahead);
     SoftmaxArgs args{.scores = scores.data,
                      .pitch = pitch_,
                      .rows = rows,
@@ -135,7 +148,7 @@ void Attention::attend(const Window& window, const std::byte* bias, Index head, 
                      .mask_rows = buffer_at<std::int32_t>(window.scratch, query_regions_) + row};
     if (bias != nullptr) point_at_bias(bias, head, window.scratch, args);
     kernels_.softmax(args);
-    multiply(scores, rows, tokens_, v, head_size, to.at(row), lookahead);
+    multiply(scores, rows, tokens_, v, head_size, to.at(row), window.scratch, lookahead);
   }
 }
 

@@ -43,7 +43,7 @@ class Attention {
 
  private:
   void multiply(FloatRows left, Index rows, Index steps, FloatRows right, Index columns, FloatRows to,
-                Lookahead* lookahead) const;
+                std::byte* scratch, Lookahead* lookahead) const;
   void point_at_bias(const std::byte* bias, Index head, std::byte* scratch, SoftmaxArgs& args) const;
 
   const Kernels& kernels_;
@@ -54,7 +54,7 @@ class Attention {
   CopyKernel copy_;
   Converter widen_bias_;
   // Offsets in the scratch.
-  Index keys_, scores_, bias_rows_, row_numbers_, masks_, query_tokens_, query_regions_, size_;
+  Index keys_, scores_, totals_, bias_rows_, row_numbers_, masks_, query_tokens_, query_regions_, size_;
 };
 
 }  // namespace tilewright::detail

@@ -55,7 +55,8 @@ void multiply(const MatrixPanels& panels, const std::byte* packed, Index columns
        .rows = rows,
        .strip = rows,
        .sums = sums,
-       .sums_hold_all_rows = true},
+       .sums_hold_all_rows = true,
+       .totals = nullptr},
       [&](Range, Index block) {
         return LeftRows{.data = left.data + block * panels.block_steps() * word_size,
                         .pitch = left.pitch,

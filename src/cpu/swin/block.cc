@@ -83,7 +83,9 @@ class FusedBlock final : public BlockRoutine {
     const Index rows = windows * tokens_ + 1;
     const auto of_rows = [&](Index pitch) { return checked_mul(rows, pitch * word_size); };
     ScratchMap map;
-    map.add(std::max(attention_.scratch_size(), PackedLayer::sums_size(rows)));
+    Index own = attention_.scratch_size();
+    for (const SharedLayer& each : problem_.layers) own = std::max(own, each->scratch_size(rows));
+    map.add(own);
     return {.keys = map.add(tokens_ * attention_.padded_head_size() * word_size),
             .values = map.add(tokens_ * attention_.padded_head_size() * word_size),
             .first_rows = map.add((windows + 1) * Index{sizeof(Index)}),

@@ -170,6 +170,7 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
          .strip = blocked ? part.size() : even_piece(part.size(), most_strip, tile_rows),
          .sums = {own, widest_panel},
          .sums_hold_all_rows = blocked,
+         .totals = own + sums_size(rows),
          .lookahead = other != nullptr ? other : list.spread_over(0)},
         [&](Range strip, Index block) {
           const Index steps = panels_.steps(block);

@@ -64,8 +64,12 @@ class PackedLayer {
   [[nodiscard]] Index pitch() const { return spread_pitch(ceil_div(inputs_, prepare_.group)); }
   /// Vector operations per row.
   [[nodiscard]] double work() const;
-  /// The bytes that multiply() needs at the start of each worker's scratch.
+  /// The bytes of a Piece's sums.
   [[nodiscard]] static Index sums_size(Index rows) { return rows * widest_panel * word_size; }
+  /// The bytes that multiply() needs at the start of each worker's scratch.
+  [[nodiscard]] Index scratch_size(Index rows) const {
+    return sums_size(rows) + panels_.long_sum().totals_size(rows * widest_panel);
+  }
 
   [[nodiscard]] const Preparation& preparation() const { return prepare_; }
   /// Normalises and converts rows into `buffer`, unless the kernel can read them as they are.

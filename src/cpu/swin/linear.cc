@@ -53,7 +53,7 @@ class LinearRoutine final : public Routine {
 
   [[nodiscard]] Buffers buffers(Index rows) const {
     ScratchMap map;
-    map.add(PackedLayer::sums_size(rows));
+    map.add(std::max(front_.scratch_size(rows), last_.scratch_size(rows)));
     return {.addend = map.add(PackedLayer::sums_size(rows)),
             .x = map.add(rows * pitch_ * word_size),
             .left = map.add(rows * front_.pitch() * word_size),

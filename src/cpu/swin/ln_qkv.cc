@@ -96,7 +96,7 @@ class FusedLnQkv final : public Routine {
 
  private:
   struct Buffers {
-    Index rows, vectors, left, panels, sums, sums_pitch, bias, scale, size;
+    Index rows, vectors, left, panels, sums, sums_pitch, totals, bias, scale, size;
   };
 
   static MatrixPanels::Matrices weight_of(const TensorDesc& weight) {
@@ -113,6 +113,7 @@ class FusedLnQkv final : public Routine {
             .panels = map.add(panels_.block_size(columns)),
             .sums = map.add((panels_.blocks() > 1 ? most_rows : strip) * pitch * word_size),
             .sums_pitch = pitch,
+            .totals = map.add(panels_.long_sum().totals_size(most_rows * columns)),
             .bias = map.add(columns * word_size),
             .scale = map.add(columns * word_size),
             .size = map.size()};
@@ -188,6 +189,7 @@ class FusedLnQkv final : public Routine {
          .strip = strip,
          .sums = {scratch + map.sums, map.sums_pitch},
          .sums_hold_all_rows = panels_.blocks() > 1,
+         .totals = scratch + map.totals,
          .lookahead = prefetches ? coming.spread_over(0) : nullptr},
         [&](Range rows, Index block) {
           if (prefetches && block + 1 == panels_.blocks()) {

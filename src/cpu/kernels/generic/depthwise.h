@@ -13,7 +13,7 @@ TILEWRIGHT_INLINE void depthwise_tile(const DepthwiseArgs& args, const float* pi
   constexpr int lines = depthwise_lines;
   F sums[lines];
   TILEWRIGHT_UNROLL
-  for (F& sum : sums) sum = V::splat(args.start);
+  for (F& sum : sums) sum = F{};
   for (Index tap = 0; tap < args.taps; ++tap, weights += span * depthwise_width) {
     const float* line = pixels + args.tap_starts[tap];
     F weight[span];
@@ -32,7 +32,7 @@ TILEWRIGHT_INLINE void depthwise_tile(const DepthwiseArgs& args, const float* pi
   TILEWRIGHT_UNROLL
   for (int y = 0; y < lines; ++y, to += args.sums_pitch) {
     if (y == wanted) break;
-    Float32<V>::store(to, args.accumulate ? sums[y] + Float32<V>::load(to, All{}) : sums[y], All{});
+    Float32<V>::store(to, sums[y] + (args.accumulate ? Float32<V>::load(to, All{}) : V::splat(args.bias)), All{});
   }
 }
 

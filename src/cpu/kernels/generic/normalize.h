@@ -34,7 +34,8 @@ class Normalize {
         const F gamma = load(args.gamma);
         const F beta = load(args.beta);
         for (Index r = 0; r < rows; ++r) {
-          store(r, V::fma((load(from + r * args.from_pitch) - statistics.mean[r]) * statistics.gain[r], gamma, beta));
+          const F centred = load(from + r * args.from_pitch) - statistics.mean[r] - statistics.mean_rest[r];
+          store(r, V::fma(centred * statistics.gain[r], gamma, beta));
         }
       });
     }
@@ -45,16 +46,16 @@ class Normalize {
 
   struct Statistics {
     float mean[V::lanes];
+    float mean_rest[V::lanes];  ///< what `mean` misses, if that matters
     float gain[V::lanes];
   };
 
   /// Without a gamma, it only tells which rows are finite.
   [[gnu::noinline]] static void measure(const NormalizeArgs& args, Index top, Index rows, Statistics& to) {
-    const Index columns = args.columns;
-    const auto tail = first_lanes<V>(columns % V::lanes);
+    const auto tail = first_lanes<V>(args.columns % V::lanes);
     const auto means_of = [&](const auto& add) TILEWRIGHT_LAMBDA {
-      const auto row_sum = [&](Index r) TILEWRIGHT_LAMBDA {
-        const float* row = args.from + (top + r) * args.from_pitch;
+      const auto stretch_sum = [&](Index r, Index first, Index columns) TILEWRIGHT_LAMBDA {
+        const float* row = args.from + (top + r) * args.from_pitch + first;
         F even{};
         F odd{};
         Index column = 0;
@@ -69,14 +70,26 @@ class Normalize {
         if (column < columns) odd = tail ? add(odd, Float32<V>::load(row + column, V::part(columns - column)), r) : odd;
         return even + odd;
       };
-      return sum_rows<V>(rows, row_sum) / static_cast<float>(columns);
+      return sum_rows<V>(rows, args.columns, stretch_sum) / static_cast<float>(args.columns);
     };
 
     F probe = means_of([](F sums, F x, Index) TILEWRIGHT_LAMBDA { return sums + x; });
     if (args.gamma != nullptr) {
       Float32<V>::store(to.mean, probe, All{});
-      const F variance = means_of([&](F sums, F x, Index r)
-                                      TILEWRIGHT_LAMBDA { return V::fma(x - to.mean[r], x - to.mean[r], sums); });
+      F variance = means_of([&](F sums, F x, Index r)
+                                TILEWRIGHT_LAMBDA { return V::fma(x - to.mean[r], x - to.mean[r], sums); });
+      Float32<V>::store(to.mean_rest, F{}, All{});
+      // Where the spread is small beside the mean, the gain would magnify the error of the mean. Such rows are measured
+      // again, from that mean.
+      const auto narrow = probe * probe > 4 * variance;
+      if (V::sum(narrow ? V::splat(1) : F{}) > 0) {
+        const F rest = means_of([&](F sums, F x, Index r) TILEWRIGHT_LAMBDA { return sums + (x - to.mean[r]); });
+        Float32<V>::store(to.mean_rest, narrow ? rest : F{}, All{});
+        variance = means_of([&](F sums, F x, Index r) TILEWRIGHT_LAMBDA {
+          const F centred = x - to.mean[r] - to.mean_rest[r];
+          return V::fma(centred, centred, sums);
+        });
+      }
       const F gain = 1 / V::sqrt(variance + args.eps);
       Float32<V>::store(to.gain, gain, All{});
       probe = variance * gain;

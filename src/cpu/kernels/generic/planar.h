@@ -73,15 +73,7 @@ class PlanarProduct {
     const float* pixels = source.pixels;
     F sums[rows][vectors];
     TILEWRIGHT_UNROLL
-    for (int r = 0; r < rows; ++r) {
-      TILEWRIGHT_UNROLL
-      for (int v = 0; v < vectors; ++v) {
-        sums[r][v] =
-            args.earlier != nullptr
-                ? Float32<V>::load(args.earlier + (first_row + r) * args.earlier_pitch + position + v * lanes, All{})
-                : V::splat(args.bias != nullptr ? args.bias[first_row + r] : 0.0F);
-      }
-    }
+    for (int at = 0; at < rows * vectors; ++at) sums[at / vectors][at % vectors] = F{};
     const Index* start = source.starts;
     const Index* const end = start + args.steps;
     do {
@@ -99,6 +91,20 @@ class PlanarProduct {
         weights += pitch;
       } while (++start != stop);
     } while (start != end);
+
+    // These come last, because each step would otherwise round at their size.
+    if (args.earlier != nullptr) {
+      const float* earlier = args.earlier + first_row * args.earlier_pitch + position;
+      TILEWRIGHT_UNROLL
+      for (int r = 0; r < rows; ++r, earlier += args.earlier_pitch) {
+        TILEWRIGHT_UNROLL
+        for (int v = 0; v < vectors; ++v) sums[r][v] += Float32<V>::load(earlier + v * lanes, All{});
+      }
+    } else if (args.bias != nullptr) {
+      TILEWRIGHT_UNROLL
+      for (int at = 0; at < rows * vectors; ++at)
+        sums[at / vectors][at % vectors] += args.bias[first_row + at / vectors];
+    }
 
     void* const to = args.to;
     const Index pitch_to = args.to_pitch;

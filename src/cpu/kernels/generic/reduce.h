@@ -32,9 +32,23 @@ TILEWRIGHT_INLINE typename V::F reduce_rows(Index rows, const Row& row, const Jo
   return as<F>(block[0]);
 }
 
-template <class V, class Row>
-TILEWRIGHT_INLINE typename V::F sum_rows(Index rows, const Row& row) {
-  return reduce_rows<V>(rows, row, [](typename V::F a, typename V::F b) TILEWRIGHT_LAMBDA { return a + b; });
+/// Lane r of the result is the sum of row r. stretch(r, first, count) sums those columns lane by lane. A long row comes
+/// in several stretches, which start on whole vectors and are added up in float64.
+template <class V, class Stretch>
+TILEWRIGHT_INLINE typename V::F sum_rows(Index rows, Index columns, const Stretch& stretch) {
+  using F = typename V::F;
+  constexpr Index longest = 256 * V::lanes;
+  const auto add = [](F a, F b) TILEWRIGHT_LAMBDA { return a + b; };
+  const auto short_row = [&](Index r) TILEWRIGHT_LAMBDA { return stretch(r, 0, columns); };
+  if (columns <= longest) return reduce_rows<V>(rows, short_row, add);
+  F sums{};
+  for (Index r = 0; r < rows; ++r) {
+    double total = 0;
+    for (Index first = 0; first < columns; first += longest)
+      total += V::sum(stretch(r, first, smaller(longest, columns - first)));
+    sums[r] = static_cast<float>(total);
+  }
+  return sums;
 }
 
 }  // namespace

@@ -58,11 +58,11 @@ class Softmax {
   [[gnu::noinline]] static void exponentiate(float* scores, Index pitch, Index rows, Index columns,
                                              const float* largest) {
     constexpr int together = 4;
-    const auto exponentiate_row = [&](Index r) TILEWRIGHT_LAMBDA {
+    const auto exponentiate_stretch = [&](Index r, Index first, Index length) TILEWRIGHT_LAMBDA {
       F sums{};
       const auto take = [&](Index column, auto count) TILEWRIGHT_LAMBDA {
         constexpr int n = count();
-        float* at = scores + r * pitch + column;
+        float* at = scores + r * pitch + first + column;
         F values[n];
         each_of<n>([&](int i) TILEWRIGHT_LAMBDA { values[i] = (load(at + i * lanes) - largest[r]) * log2_e; });
         power_of_two<V>(values);
@@ -72,17 +72,17 @@ class Softmax {
         });
       };
       Index column = 0;
-      for (; column + together * lanes <= columns; column += together * lanes) {
+      for (; column + together * lanes <= length; column += together * lanes) {
         take(column, std::integral_constant<int, together>());
       }
-      if (column < columns) {
-        with_constant<together - 1>((columns - column) / lanes,
+      if (column < length) {
+        with_constant<together - 1>((length - column) / lanes,
                                     [&](auto count) TILEWRIGHT_LAMBDA { take(column, count); });
       }
       return sums;
     };
     float share[lanes];
-    store(share, 1 / sum_rows<V>(rows, exponentiate_row));
+    store(share, 1 / sum_rows<V>(rows, columns, exponentiate_stretch));
     for (Index r = 0; r < rows; ++r) {
       float* row = scores + r * pitch;
       for (Index column = 0; column < columns; column += lanes) store(row + column, load(row + column) * share[r]);

@@ -249,16 +249,16 @@ class Winograd {
       const Index low = args.rows / count;
       const Index higher = args.rows % count;
       const Index coming_step = smaller((width + count - 1) / count, cache_line / word_size);
-      const float* panel = args.panels;
       for (Index point = 0; point < args.points; ++point) {
-        for (Index first = 0; first < args.depth; first += chunk) {
-          const Index depth = smaller(chunk, args.depth - first);
+        const float* panel = args.panels + (point * args.depth + args.channels.begin) * width;
+        for (Index first = args.channels.begin; first < args.channels.end; first += chunk) {
+          const Index depth = smaller(chunk, args.channels.end - first);
           Tile tile{args.left + first / lanes * args.block_pitch + point * lanes,
                     panel,
                     args.sums + point * lanes,
                     args.block_pitch,
                     depth,
-                    first > 0,
+                    first > args.channels.begin,
                     panel + (depth * width > least_distance ? depth * width : least_distance),
                     coming_step,
                     args.lookahead};
