@@ -7,7 +7,7 @@ option(TILEWRIGHT_COMPAT "Build the aclnn, Ascend C and cker front ends" ON)
 option(TILEWRIGHT_PYTHON "Build the Python extension (needs nanobind)" OFF)
 option(TILEWRIGHT_CUDA "Build the CUDA back end (needs nvcc, cuBLASLt and cuDNN)" OFF)
 option(TILEWRIGHT_WERROR "Treat warnings as errors" OFF)
-option(TILEWRIGHT_PRECOMPILE "Precompile standard headers, which speeds a first build but defeats ccache" OFF)
+option(TILEWRIGHT_PRECOMPILE "Precompile standard headers, which speeds a first build" OFF)
 set(TILEWRIGHT_SANITIZE "" CACHE STRING "With clang: address (also undefined behaviour, and the fuzzers) or thread")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -1,4 +1,5 @@
 # `make run` and `make test` need only a C++20 compiler and Python 3.10 or later. Everything else goes into .venv.
+# `make test-all` and `make soak` also put PyTorch and the model libraries, about 7 GB, into .venv-torch.
 PYTHON ?= python3
 BUILD ?= build
 CMAKE_FLAGS ?=
@@ -19,28 +20,36 @@ CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING -DTILEWRIGHT_PRECOMPI
 EVERYTHING := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
 # The package is installed as editable and without its extension. That comes from $(BUILD), so that C++ and Python
 # share one build of the library.
-INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
+INSTALL = -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
+PYTEST = OMP_WAIT_POLICY=passive $(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 4
 
-.PHONY: run test soak bench gpu-check lint format clean package configure-all
+.PHONY: run test test-all test-cpp soak bench gpu-check lint format clean package everything configure-all
 .NOTPARALLEL:
 
 run: package
 	$(BIN)/tilewright demo
 
-test: configure-all package
-	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS)
+test: test-cpp
+	$(call PYTEST,.venv)
+
+test-all: test-cpp .venv-torch/stamp
+	$(call PYTEST,.venv-torch) --no-skips
+
+test-cpp: everything
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses $(JOBS) --maxprocesses 4
 	tests/install/check.sh $(BUILD)
 
-# About an hour and 9 GB. The fuzzers need clang; see tests/sanitize.sh.
+# About two hours and 9 GB. The fuzzers need clang; see tests/sanitize.sh.
 SOAK_SEED ?= 0
 SOAK_PROBLEMS ?= 1000000
+SOAK_PROGRAMS ?= 100000
 FUZZ_SECONDS ?= 600
-soak: configure-all
+soak: configure-all package .venv-torch/stamp
 	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS) --target differential_test huge_tensors_test
 	OMP_WAIT_POLICY=passive TILEWRIGHT_TEST_SEED=$(SOAK_SEED) TILEWRIGHT_TEST_CASES=$(SOAK_PROBLEMS) \
 		$(BUILD)/tests/differential_test
+	TILEWRIGHT_TEST_SEED=$(SOAK_SEED) TILEWRIGHT_TEST_CASES=$(SOAK_PROGRAMS) $(call PYTEST,.venv-torch) --no-skips \
+		tests/python/test_call_sequences.py tests/python/test_torch_programs.py
 	$(BUILD)/tests/huge_tensors_test
 	tests/sanitize.sh fuzz $(BUILD)/address -max_total_time=$(FUZZ_SECONDS)
 
@@ -68,7 +77,10 @@ format: .venv/lint.stamp
 	$(BIN)/ruff format
 
 clean:
-	rm -rf $(BUILD) .venv python/tilewright/_core.*.so
+	rm -rf $(BUILD) .venv .venv-torch python/tilewright/_core.*.so
+
+everything: configure-all package
+	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS)
 
 # Makes `import tilewright` work in .venv.
 package: $(BUILD)/build.ninja
@@ -83,9 +95,14 @@ $(BUILD)/build.ninja: .venv/dev.stamp
 
 .venv/dev.stamp: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(INSTALL) '.[dev]'
+	$(BIN)/python $(INSTALL) '.[dev]'
 	touch $@
 
 .venv/lint.stamp: .venv/dev.stamp
-	$(INSTALL) '.[lint]'
+	$(BIN)/python $(INSTALL) '.[lint]'
+	touch $@
+
+.venv-torch/stamp: pyproject.toml
+	$(USER_PYTHON) -m venv .venv-torch
+	.venv-torch/bin/python $(INSTALL) '.[dev,models]' --no-compile
 	touch $@

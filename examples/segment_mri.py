@@ -15,12 +15,15 @@ from pathlib import Path
 import nibabel
 import torch
 from matplotlib.figure import Figure
-from monai.inferers import sliding_window_inference
-from monai.networks.nets import SegResNet
 from torch import Tensor, nn
 from torch.nn import functional
 
 import tilewright as tw
+
+# MONAI 1.6 cannot be imported without this decorator, which PyTorch 2.16 has removed.
+vars(torch.jit).setdefault("interface", lambda cls: cls)
+from monai.inferers import sliding_window_inference  # noqa: E402
+from monai.networks.nets import SegResNet  # noqa: E402
 
 WINDOW = (24, 64, 64)
 TRAINING_PATCH = (8, 32, 32)
@@ -95,8 +98,10 @@ def main() -> None:
     panels = {f"PyTorch, {slow_seconds:.2f} s": before.argmax(0), f"Optimised, {fast_seconds:.2f} s": after.argmax(0)}
     draw(unseen, panels, caption, arguments.picture)
     print(tw.torch.report(fast), *panels, caption, sep="\n")
-    if not error <= 1e-4:
-        raise SystemExit("The results differ by more than 1e-4.")
+    best, second = before.topk(2, dim=0).values
+    is_tie = best - second < 1e-4 * before.abs().max()
+    if not error <= 1e-4 or (after.argmax(0) != before.argmax(0))[~is_tie].any():
+        raise SystemExit("The scores differ by more than 1e-4, or a label differs that is not a tie.")
 
 
 if __name__ == "__main__":

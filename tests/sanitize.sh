@@ -14,10 +14,10 @@ export OMP_WAIT_POLICY=passive UBSAN_OPTIONS=print_stacktrace=1
 export TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1"
 
 # Usage: compile SANITIZER TARGET...
+# Clang's precompiled headers hold paths and times, which a compiler cache would carry to another checkout.
 compile() {
   cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang-14 -DCMAKE_CXX_COMPILER=clang++-14 \
-    -DCMAKE_BUILD_TYPE=None -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_WERROR=ON -DTILEWRIGHT_PRECOMPILE=ON \
-    -DTILEWRIGHT_SANITIZE="$1"
+    -DCMAKE_BUILD_TYPE=None -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_WERROR=ON -DTILEWRIGHT_SANITIZE="$1"
   cmake --build "$build" --parallel "${JOBS:-$(getconf _NPROCESSORS_ONLN)}" --target "${@:2}"
 }
 

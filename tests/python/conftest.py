@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,32 @@ import tilewright as tw
 from tilewright._demo import measure
 
 pytest.register_assert_rewrite("command", "support")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail where a test or a file would be skipped")
+
+
+def fail_a_skip(report, config):
+    if report.skipped and config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"With --no-skips this may not be left out. {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_a_skip((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_a_skip((yield), item.config)
+
+
+def pytest_terminal_summary(terminalreporter):
+    if files := sorted({Path(report.fspath).name for report in terminalreporter.stats.get("skipped", ())}):
+        terminalreporter.section("left out", yellow=True)
+        terminalreporter.line(f"All or part of {', '.join(files)}. `make test-all` installs PyTorch and runs them.")
 
 
 @pytest.fixture

@@ -179,7 +179,7 @@ def test_monai_metadata_is_the_models_to_change():
         before = y.relu()
         y.affine, y.meta["origin"] = 3 * torch.eye(4), "here"
         x.affine = 5 * torch.eye(4)
-        return before, y, m.b(m.norm(y)), y.new_empty(1).zero_() + 1
+        return before, y, m.b(m.norm(y)), y.new_empty([1]).zero_() + 1
 
     fast = check(net(forward), x := monai.data.MetaTensor(X, affine=2 * torch.eye(4)))
     assert [(y.affine[0, 0], y.meta.get("origin")) for y in fast(x)[:3]] == [(2, None), (3, "here"), (3, "here")]

@@ -45,7 +45,12 @@ def _convolve(
 
 
 def _compute(
-    x: Tensor, weight: Tensor, bias: Tensor | None, *parameters: Any, algorithm: Algorithm = "auto", frozen: bool = False
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *parameters: Any,
+    algorithm: Algorithm = "auto",
+    frozen: bool = False,
 ) -> Tensor:
     return _convolve(x, weight, bias, Geometry(*parameters), algorithm, Cache(weight, frozen))
 
@@ -134,7 +139,9 @@ class Convolution(Operator):
         geometry, sides = self._geometry(x, weight.shape[2:], output_size)
         _require(x.shape[-4] == geometry.input_channels(weight.shape) and weight.shape[0] % geometry.groups == 0)
         if sides:
-            x = functional.pad(x, sides, "constant" if self.module.padding_mode == "zeros" else self.module.padding_mode)
+            x = functional.pad(
+                x, sides, "constant" if self.module.padding_mode == "zeros" else self.module.padding_mode
+            )
         shape = geometry.output_shape((1, *x.shape[-4:]), weight.shape)
         _require(all(n > 0 for n in shape) and (bias is None or bias.shape == shape[1:2]))
         return x, geometry

@@ -184,13 +184,13 @@ def _fill(tensor: Tensor, node: Node) -> None:
 
 def resolve(tensor: T) -> T:
     """Returns its argument, which is no longer deferred. After an interrupt it can be called again."""
+    if (entry := _pending.get(id(tensor))) is not None:
+        with entry.recording.lock:
+            if _has_key(tensor):
+                privately(_fill, tensor, entry.hold.inputs()[0])
     if isinstance(tensor, Deferred):
-        if (entry := _pending.get(id(tensor))) is not None:
-            with entry.recording.lock:
-                if _has_key(tensor):
-                    privately(_fill, tensor, entry.hold.inputs()[0])
-                _pending.pop(id(tensor), None)
         tensor.__class__ = class_of(tensor)
+    _pending.pop(id(tensor), None)
     return tensor
 
 

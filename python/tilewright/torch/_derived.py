@@ -45,7 +45,9 @@ class Cache(NamedTuple):
         """Whether the user has promised that it will not change. A weight that each call computes anew does."""
         return self.frozen and isinstance(weight, torch.nn.Parameter)
 
-    def get(self, key: Hashable, tensors: Sequence[Tensor | None], make: Callable[[], T], settings: Hashable = None) -> T:
+    def get(
+        self, key: Hashable, tensors: Sequence[Tensor | None], make: Callable[[], T], settings: Hashable = None
+    ) -> T:
         """`make()`, or what it returned last time for this key, if the tensors and the settings are the same.
 
         PyTorch's version counter misses writes through `.data`, NumPy or another process, so every byte is read, unless

@@ -34,7 +34,9 @@ class Linear(Operator):
     def _misfit(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
         if type(self.module).forward is not nn.Linear.forward:
             return "it has its own forward"
-        fits = 0 < x.ndim <= 12 and x.shape[-1:] == weight.shape[1:] and (bias is None or bias.shape == weight.shape[:1])
+        fits = (
+            0 < x.ndim <= 12 and x.shape[-1:] == weight.shape[1:] and (bias is None or bias.shape == weight.shape[:1])
+        )
         return None if fits else "its input or weights are not of the usual shape"
 
     def __call__(self, input: Tensor) -> Tensor:

@@ -116,10 +116,11 @@ def _mark_graphs(model: nn.Module) -> None:
 def _open_scopes(model: nn.Module, settings: Settings) -> None:
     """Any module above a convolution may be the outermost one that is called."""
     for name, module in model.named_modules():
-        if "forward" in vars(module) or type(module).forward is nn.Module.forward:
+        if "forward" in vars(module) or KEPT in vars(module) or type(module).forward is nn.Module.forward:
             continue
-        if settings.fuse and any(isinstance(replacement_of(inner), Convolution) for inner in module.modules()):
-            Scope(module, name, settings).install()
+        fuses = settings.fuse and any(isinstance(replacement_of(inner), Convolution) for inner in module.modules())
+        if fuses or module is model:
+            Scope(module, name, settings, fuses).install()
 
 
 def _warn_if_nothing_is_replaced(model: nn.Module) -> None:

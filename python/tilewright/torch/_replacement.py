@@ -64,12 +64,9 @@ class Replacement:
         vars(self.module).update(forward=self, __prepare_scriptable__=self.for_torchscript)
 
     def for_torchscript(self) -> nn.Module:
-        """A shallow copy of the module with its own forward, which torch.jit.script compiles in its place."""
+        """What torch.jit.script compiles in the module's place."""
         self.settings.warn("the scripted model", "TorchScript cannot hold Tilewright's operators")
-        plain = copy.copy(self.module)
-        plain._modules = plain._modules.copy()
-        uninstall(plain)
-        return plain
+        return _plain_copy(self.module)
 
     def original(self, /, *args: Any, **kwargs: Any) -> Any:
         return type(self.module).forward(self.module, *args, **kwargs)
@@ -85,6 +82,16 @@ def uninstall(module: nn.Module) -> None:
         del module.forward
     if isinstance(getattr(vars(module).get("__prepare_scriptable__"), "__self__", None), Replacement):
         del vars(module)["__prepare_scriptable__"]
+
+
+def _plain_copy(module: nn.Module) -> nn.Module:
+    """It shares the module's tensors."""
+    if not any(map(replacement_of, module.modules())):
+        return module
+    plain = copy.copy(module)
+    plain._modules = {name: child if child is None else _plain_copy(child) for name, child in module._modules.items()}
+    uninstall(plain)
+    return plain
 
 
 class Operator(Replacement):
@@ -144,7 +151,9 @@ def _in_mode(inference: bool, compute: Callable[[], Tensor]) -> Tensor:
 class Scope(Replacement):
     """The forward of a module with replaced layers inside. They defer their work until the outermost one returns."""
 
-    fuse = True  #: a pickle from version 0.1 may say otherwise
+    def __init__(self, module: nn.Module, name: str, settings: Settings, fuse: bool) -> None:
+        super().__init__(module, name, settings)
+        self.fuse = fuse
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or not self.fuse or this_thread.recording:

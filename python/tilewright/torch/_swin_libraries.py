@@ -66,7 +66,8 @@ class Timm(SwinBlock):
             return bool(torch.equal(mask, block.get_attn_mask(device=mask.device, dtype=mask.dtype)))
 
         settings = block.input_resolution, block.window_size, block.shift_size
-        return privately(self.cache.get, "mask", [mask], compare, str(settings))
+        table = self.parts.positions.relative_position_bias_table  # A parameter comes first, for a frozen model.
+        return privately(self.cache.get, "mask", [table, mask], compare, str(settings))
 
     @staticmethod
     def skip_path(x: Tensor) -> Tensor:
