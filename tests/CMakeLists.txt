@@ -48,6 +48,8 @@ tilewright_add_test(core
 tilewright_add_test(threads core/threads_test.cc)
 target_link_libraries(threads_test PRIVATE OpenMP::OpenMP_CXX)
 tilewright_add_test(process core/process_test.cc)
+tilewright_add_test(cpu_quota core/cpu_quota_test.cc)
+target_include_directories(cpu_quota_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 tilewright_add_test(allocation core/allocation_test.cc)
 target_link_options(allocation_test PRIVATE LINKER:--wrap=posix_memalign)
 tilewright_add_test(machine core/machine_test.cc)

@@ -6,7 +6,7 @@ namespace tilewright {
 
 inline constexpr int max_threads = 1024;
 
-/// Sets the number of threads that operators use by default, from 1 to max_threads. 0 restores OpenMP's own count.
+/// Sets the threads that operators use by default, up to max_threads. 0 restores OpenMP's count, within any CPU quota.
 void set_num_threads(int count);
 int num_threads();
 

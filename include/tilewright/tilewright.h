@@ -21,6 +21,7 @@
 #include "tilewright/swin_block.h"
 #include "tilewright/swin_ln_qkv.h"
 #include "tilewright/swin_ln_qkv_quant.h"
+#include "tilewright/tasks.h"
 #include "tilewright/tensor.h"
 #include "tilewright/threads.h"
 #include "tilewright/trans_data.h"

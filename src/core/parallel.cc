@@ -1,14 +1,17 @@
 #include "core/parallel.h"
 
 #include <omp.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <utility>
 
 #include "core/check.h"
+#include "core/platform/cpu_quota.h"
+#include "core/platform/fork.h"
+#include "tilewright/tasks.h"
 
 namespace tilewright {
 namespace {
@@ -18,9 +21,13 @@ using detail::Index;
 std::atomic<int> chosen_count{0};
 std::atomic<bool> sharing_small_work{false};
 
-// A child of fork() inherits OpenMP's record of a pool whose threads are gone, and would wait for them for ever.
-std::atomic<bool> forked{false};
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+bool count_is_in_environment() {
+  const char* count = std::getenv("OMP_NUM_THREADS");
+  return count != nullptr && *count != '\0';
+}
+
+// Read when the library is loaded, because a run allocates nothing.
+const detail::CpuQuota quota = count_is_in_environment() ? detail::CpuQuota() : detail::read_cpu_quota();
 
 /// Hands out task indices. Each worker starts on a stretch of its own, so that it meets the same data on every call and
 /// neighbouring tasks share a cache, and then helps with the others' stretches.
@@ -55,6 +62,14 @@ class TaskQueue {
   int count_;
 };
 
+/// Calls work(first) ... work(last - 1) on a team of `size`, or only the first few if OpenMP grants fewer threads.
+template <class Work>
+void run_team(int size, int first, int last, const Work& work) {
+  // The team keeps its full size, because a smaller one makes OpenMP end threads and start them again later.
+#pragma omp parallel num_threads(size)
+  if (first + omp_get_thread_num() < last) work(first + omp_get_thread_num());
+}
+
 }  // namespace
 
 void set_num_threads(int count) {
@@ -65,7 +80,7 @@ void set_num_threads(int count) {
 
 int num_threads() {
   const int chosen = chosen_count;
-  return chosen > 0 ? chosen : std::min(omp_get_max_threads(), max_threads);
+  return chosen > 0 ? chosen : std::min(quota.bound(omp_get_max_threads()), max_threads);
 }
 
 Threads::Threads(int count, ParallelFor parallel_for) : count_(count), parallel_for_(std::move(parallel_for)) {
@@ -87,13 +102,19 @@ void detail::run_on_workers(const Threads& threads, int workers, Index tasks,
   const auto work = [&](int worker) { queue.drain(worker, task); };
   if (threads.parallel_for()) {
     threads.parallel_for()(workers, std::cref(work));
-  } else if (forked) {
+  } else if (const int size = threads.count(); size == 1) {
     work(0);
+  } else if (survived_fork()) {
+    const auto own = [&] { work(0); };
+    const auto others = [&] { run_team(size - 1, 1, workers, work); };
+    run_beside(std::cref(own), std::cref(others));
   } else {
-    // The team keeps its full size, because a smaller one makes OpenMP end threads and start them again later.
-#pragma omp parallel num_threads(threads.count())
-    if (omp_get_thread_num() < workers) work(omp_get_thread_num());
+    run_team(size, 0, workers, work);
   }
+}
+
+void run_tasks(std::int64_t count, const std::function<void(std::int64_t)>& task, const Threads& threads) {
+  detail::for_each_task(threads, threads.count(), count, [&](Index index, int) { task(index); });
 }
 
 }  // namespace tilewright

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <string>
 #include <vector>
@@ -60,9 +61,20 @@ void add_x86(std::vector<Kernels>& entries) {
 }
 #endif
 
+/// What `find` first gave, which is never zero. Threads may each call it, since they take no lock: that of a static's
+/// initialiser would stay locked in a child that is forked meanwhile.
+template <class Find>
+auto remembered(const Find& find) {
+  using Value = decltype(find());
+  static constinit std::atomic<Value> kept{};
+  Value none{};
+  if (kept == none) kept.compare_exchange_strong(none, find());
+  return kept.load();
+}
+
 /// The kernel table: what this CPU can run, plainest first. It is never destroyed, so plans work during exit.
 const std::vector<Kernels>& table() {
-  static const auto* const entries = [] {
+  return *remembered([] {
     auto* found = new std::vector<Kernels>{detail::portable_kernels()};
 #ifdef TILEWRIGHT_PORTABLE_ONLY
 #elif defined(__x86_64__)
@@ -73,8 +85,7 @@ const std::vector<Kernels>& table() {
       extend(*found, Isa::neon_dot, &Kernels::i8, detail::neon_dot_multiplier());
 #endif
     return found;
-  }();
-  return *entries;
+  });
 }
 
 const Kernels& kernels_named(std::string_view name, std::string_view asker) {
@@ -102,13 +113,12 @@ std::vector<Isa> available_isas() {
 }
 
 Isa default_isa() {
-  static const Isa chosen = [] {
+  return remembered([] {
     const char* forced = std::getenv("TILEWRIGHT_ISA");
     if (forced != nullptr && *forced != '\0') return kernels_named(forced, "TILEWRIGHT_ISA").isa;
     // The AVX-VNNI kernel has not been run on a CPU that has the instruction.
     return table().back().isa == Isa::avx2_vnni ? Isa::avx2 : table().back().isa;
-  }();
-  return chosen;
+  });
 }
 
 const Kernels& detail::kernels_for(Isa isa) {
@@ -116,14 +126,13 @@ const Kernels& detail::kernels_for(Isa isa) {
 }
 
 detail::Index detail::level2_cache_size() {
-  static const Index size = [] {
+  return remembered([] {
     Index reported = 0;
 #ifdef _SC_LEVEL2_CACHE_SIZE
     reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
     return reported > 0 ? std::clamp<Index>(reported, 256 << 10, 2 << 20) : Index{512} << 10;
-  }();
-  return size;
+  });
 }
 
 }  // namespace tilewright

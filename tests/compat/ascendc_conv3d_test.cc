@@ -1,4 +1,6 @@
 // Ascend C's Conv3D: tiling, blocks, the launcher, and calls out of order.
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
 #include <cmath>
@@ -392,6 +394,18 @@ TEST(AscendLaunch, AllBlocksRunAndTheLowestFailureIsThrown) {
   EXPECT_EQ(runs, std::vector<int>(9, 1));
   EXPECT_EQ(AscendC::GetBlockIdx(), 0);
   EXPECT_TRUE(refuses([&] { ascendc::launch(0, kernel, runs.data(), 4); }, {"must be positive"}));
+}
+
+TEST(AscendLaunch, RunsInAChildOfFork) {
+  const auto sum_of_indices = [] {
+    std::atomic<int> sum = 0;
+    ascendc::launch(9, [&] { sum += static_cast<int>(AscendC::GetBlockIdx()); });
+    return sum.load();
+  };
+  set_num_threads(3);
+  EXPECT_EQ(sum_of_indices(), 36);
+  EXPECT_EXIT((alarm(120), std::_Exit(sum_of_indices())), testing::ExitedWithCode(36), "");
+  set_num_threads(0);
 }
 
 }  // namespace

@@ -1,11 +1,14 @@
 // The library in a process that forks, is pinned, has little memory, or is ending.
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include <thread>
 
 #include "support/differential.h"
 #include "support/problems/any.h"
@@ -50,6 +53,32 @@ void cap_memory() {
 TEST(Process, AChildOfForkRunsAfterItsParentUsedThreads) {
   check_every_operator(Threads(2));
   EXPECT_EXIT(exit_after([] { check_every_operator(Threads(2)); }), ExitedWithCode(0), "");
+}
+
+/// It returns only if three tasks run at once. Each runs tasks of its own.
+void meet_on_three_threads() {
+  std::atomic<int> arrived = 0, inner = 0;
+  const auto task = [&](int64_t) {
+    ++arrived;
+    while (arrived < 3) std::this_thread::yield();
+    run_tasks(
+        4, [&](int64_t) { ++inner; }, Threads(2));
+  };
+  run_tasks(3, task, Threads(3));
+  EXPECT_EQ(inner, 12);
+}
+
+TEST(Process, ChildrenAndGrandchildrenOfForkKeepTheirThreads) {
+  const auto child = [] {
+    meet_on_three_threads();
+    if (fork() == 0) exit_after(meet_on_three_threads);  // death tests do not nest
+    int status = -1;
+    wait(&status);
+    EXPECT_EQ(status, 0);
+    meet_on_three_threads();
+  };
+  meet_on_three_threads();
+  EXPECT_EXIT(exit_after(child), ExitedWithCode(0), "");
 }
 
 TEST(Process, DefaultThreadsFollowTheAffinityAndMoreStillWork) {

@@ -77,6 +77,41 @@ def test_a_fork_while_other_threads_are_in_operators():
     assert run_script(script) == ["0"] * 10
 
 
+def test_a_first_import_in_a_child_whose_parent_used_openmp():
+    fork = """
+        import ctypes, os, signal
+        region = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+        ctypes.CDLL("libgomp.so.1").GOMP_parallel(region, None, 2, 0)
+        if child := os.fork():
+            os._exit(os.waitpid(child, 0)[1] != 0)
+        signal.alarm(120)
+    """
+    script = """
+        before = len(os.listdir("/proc/self/task"))
+        tw.set_num_threads(3)
+        check()
+        print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run_script(script, before=textwrap.dedent(fork), PYTHONWARNINGS="ignore") == ["2"]
+
+
+def test_a_child_ends_with_the_thread_that_forked():
+    script = """
+        def fork():
+            if child := os.fork():
+                print(os.waitpid(child, 0)[1])
+            else:
+                signal.alarm(120)
+                check()
+
+        tw.set_num_threads(3)
+        thread = threading.Thread(target=fork)
+        thread.start()
+        thread.join()
+    """
+    assert run_script(script, PYTHONWARNINGS="ignore") == ["0"]
+
+
 ONE_CORE = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 
 

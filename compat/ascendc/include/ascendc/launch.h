@@ -1,13 +1,13 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <exception>
+#include <mutex>
 #include <string>
 #include <utility>
 
 #include "tilewright/error.h"
-#include "tilewright/threads.h"
+#include "tilewright/tasks.h"
 
 namespace tilewright::ascendc {
 
@@ -46,19 +46,18 @@ template <typename Kernel, typename... Args>
 void launch(std::int64_t block_count, const Kernel& kernel, const Args&... args) {
   if (block_count < 1) throw Error("launch: the block count must be positive, got " + std::to_string(block_count));
   const auto call = [&] { kernel(args...); };
-  const int threads = static_cast<int>(std::min<std::int64_t>(block_count, num_threads()));
+  std::mutex mutex;
   std::exception_ptr first_failure;
   std::int64_t first_failed = block_count;
-#pragma omp parallel for schedule(dynamic) num_threads(threads)
-  for (std::int64_t index = 0; index < block_count; ++index) {
+  run_tasks(block_count, [&](std::int64_t index) {
     if (const std::exception_ptr failure = detail::run_block(index, block_count, call)) {
-#pragma omp critical(tilewright_launch)
+      const std::lock_guard lock(mutex);
       if (index < first_failed) {
         first_failed = index;
         first_failure = failure;
       }
     }
-  }
+  });
   if (first_failure) std::rethrow_exception(first_failure);
 }
 
