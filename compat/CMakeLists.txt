@@ -14,7 +14,7 @@ function(tilewright_export_front_end name)
 endfunction()
 
 add_library(tilewright_ascendc INTERFACE)
-target_link_libraries(tilewright_ascendc INTERFACE tilewright::tilewright OpenMP::OpenMP_CXX)
+target_link_libraries(tilewright_ascendc INTERFACE tilewright::tilewright)
 tilewright_export_front_end(ascendc)
 
 add_library(tilewright_cker INTERFACE)
@@ -23,8 +23,8 @@ tilewright_export_front_end(cker)
 
 find_package(Threads REQUIRED)
 add_library(tilewright_acl SHARED
-  acl/arrays.cc acl/data_type.cc acl/device.cc acl/event.cc acl/executor.cc acl/memory.cc acl/operand.cc acl/status.cc
-  acl/stream.cc acl/tensor.cc acl/vendor_limits.cc
+  acl/arrays.cc acl/data_type.cc acl/device.cc acl/event.cc acl/executor.cc acl/fork.cc acl/memory.cc acl/operand.cc
+  acl/status.cc acl/stream.cc acl/tensor.cc acl/vendor_limits.cc
   acl/ops/convolution.cc acl/ops/matmul.cc acl/ops/swin_attention_score_quant.cc acl/ops/swin_ln_qkv_quant.cc
   acl/ops/trans_quant_param.cc acl/ops/transpose_batch_matmul.cc)
 target_include_directories(tilewright_acl PRIVATE acl/include ${PROJECT_SOURCE_DIR})

@@ -55,6 +55,13 @@ class Handles {
     return result;
   }
 
+  /// Unlike all(), it allocates nothing, and keeps other threads from the handles meanwhile.
+  template <typename Visit>
+  void for_each(const Visit& visit) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& entry : objects_) visit(*entry.second);
+  }
+
  private:
   auto find(const void* handle, const char* name) {
     if (handle == nullptr) fail(null_argument, name, " is null");

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "aclnn/acl_meta.h"
+#include "compat/acl/fork.h"
 #include "tilewright/tensor.h"
 
 namespace tilewright::acl {
@@ -62,6 +63,7 @@ Status report_exception(const char* function) noexcept;
 template <typename Body>
 Status guarded(const char* function, const Body& body) noexcept {
   try {
+    const CallInProgress call;
     body();
     return {};
   } catch (const std::exception&) {

@@ -31,35 +31,48 @@ struct Outcome {
 
 class Stream : public Handled {
  public:
-  Stream() : worker_([this] { work(); }) {}
-
   ~Stream() {
     {
       const std::lock_guard lock(mutex_);
       closing_ = true;
     }
     wake_worker_.notify_one();
-    worker_.join();
+    if (worker_.joinable()) worker_.join();
   }
 
   void push(const char* function, std::function<void()> task) {
     {
       const std::lock_guard lock(mutex_);
+      if (!worker_.joinable()) worker_ = std::thread([this] { work(); });
       queue_.push_back({function, std::move(task)});
       ++queued_;
     }
     wake_worker_.notify_one();
   }
 
-  /// Waits for the tasks queued so far, and hands over the first failure not yet reported.
-  Outcome drain() {
+  /// Waits for the tasks queued so far.
+  void wait() {
     std::unique_lock lock(mutex_);
     const std::uint64_t target = queued_;
     while (finished_ < target) {
       wake_at_ = std::min(wake_at_, target);
       progress_.wait(lock);
     }
+  }
+
+  /// Waits, and hands over the first failure not yet reported.
+  Outcome drain() {
+    wait();
+    const std::lock_guard lock(mutex_);
     return std::exchange(failure_, {});
+  }
+
+  /// These members still record the parent's thread, so they can be neither used nor destroyed.
+  void forget_thread() {
+    std::construct_at(&mutex_);
+    std::construct_at(&wake_worker_);
+    std::construct_at(&progress_);
+    std::construct_at(&worker_);
   }
 
  private:
@@ -107,7 +120,7 @@ class Stream : public Handled {
   std::uint64_t wake_at_ = never;  // a waiter woken after every task would take a core from the next one
   Outcome failure_;
   bool closing_ = false;
-  std::thread worker_;  // last, since it uses all the rest
+  std::thread worker_;  // started by the first task
 };
 
 std::shared_ptr<Stream> stream_of(aclrtStream stream) {
@@ -131,6 +144,14 @@ void synchronize_all_streams() {
     if (!first.exception) first = std::move(outcome);
   }
   first.throw_if_failed();
+}
+
+void wait_for_all_streams() {
+  handles<Stream>().for_each([](Stream& stream) { stream.wait(); });
+}
+
+void forget_stream_threads() {
+  handles<Stream>().for_each([](Stream& stream) { stream.forget_thread(); });
 }
 
 }  // namespace tilewright::acl

@@ -12,7 +12,8 @@ set_tests_properties(acl_runtime PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 add_library(acl_operator_tests OBJECT acl_calls.cc acl_operators_test.cc)
 target_link_libraries(acl_operator_tests PRIVATE acl_test_support)
 
-tilewright_add_test(acl_operators acl_limits_test.cc acl_memory_test.cc $<TARGET_OBJECTS:acl_operator_tests>)
+tilewright_add_test(acl_operators acl_fork_test.cc acl_limits_test.cc acl_memory_test.cc
+  $<TARGET_OBJECTS:acl_operator_tests>)
 target_link_libraries(acl_operators_test PRIVATE acl_test_support)
 
 tilewright_add_test(ascendc ascendc_conv3d_test.cc ascendc_trans_data_test.cc)
@@ -22,7 +23,7 @@ tilewright_add_test(cker cker_test.cc)
 target_link_libraries(cker_test PRIVATE tilewright::cker)
 
 # These files spend their time in the libraries, so optimising them would only slow the build.
-set_source_files_properties(acl_limits_test.cc acl_operators_test.cc acl_calls.cc acl_memory_test.cc
+set_source_files_properties(acl_fork_test.cc acl_limits_test.cc acl_operators_test.cc acl_calls.cc acl_memory_test.cc
   ascendc_conv3d_test.cc ascendc_trans_data_test.cc cker_test.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(cker_host_runtime_test host_runtime/layer_test.cc)
