@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(tilewright_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 set_target_properties(tilewright_python PROPERTIES OUTPUT_NAME _core)
-target_link_libraries(tilewright_python PRIVATE tilewright::tilewright Python::NumPy)
+target_link_libraries(tilewright_python PRIVATE tilewright::tilewright OpenMP::OpenMP_CXX Python::NumPy)
 
 # Only `cmake --install --component python` installs it, so that a C++ installation holds no Python module.
 install(TARGETS tilewright_python LIBRARY DESTINATION tilewright COMPONENT python EXCLUDE_FROM_ALL)

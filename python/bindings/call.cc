@@ -38,6 +38,7 @@ PlanCache& plans() {
 }
 
 Call::Call(const char* function) : function_(function) {
+  follow_torch_threads();
   key_.reserve(usual_key_bytes);
   key_.append(function).push_back('\0');
 }

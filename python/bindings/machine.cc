@@ -16,6 +16,11 @@ void set_threads(nb::handle count) {
   set_num_threads(static_cast<int>(n));
 }
 
+int get_threads() {
+  follow_torch_threads();
+  return num_threads();
+}
+
 nb::list isa_names() {
   nb::list names;
   for (const Isa isa : available_isas()) names.append(name_of(isa));
@@ -24,6 +29,7 @@ nb::list isa_names() {
 
 double peak(nb::handle dtype) {
   const DType type = import_dtype({"measure_peak", "dtype", dtype});
+  follow_torch_threads();
   const WithoutGil release;
   return measure_peak(type);
 }
@@ -31,8 +37,8 @@ double peak(nb::handle dtype) {
 const Definition definition([](nb::module_& module) {
   module.attr("__version__") = version();
   module.def("set_num_threads", set_threads, "n"_a,
-             "Sets the number of threads that operators use. 0 restores OpenMP's own count.");
-  module.def("get_num_threads", num_threads, "The number of threads that operators use.");
+             "Sets the number of threads that operators use. 0 restores the default: PyTorch's count, or OpenMP's.");
+  module.def("get_num_threads", get_threads, "The number of threads that operators use.");
   module.def("available_isas", isa_names, "The instruction sets that can run on this CPU, plainest first.");
   module.def(
       "default_isa", [] { return name_of(default_isa()); },

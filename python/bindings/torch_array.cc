@@ -1,5 +1,7 @@
 #include "torch_array.h"
 
+#include <omp.h>
+
 #include <array>
 
 namespace tilewright::python {
@@ -12,18 +14,21 @@ struct Torch {
   nb::handle dtype_type;
   nb::handle strided;
   nb::handle is_tracing;
+  nb::handle get_num_threads;
   std::array<nb::handle, dtype_count> dtypes;  ///< None where this version lacks the type
 };
 Torch torch;
 
 bool torch_is_loaded() {
   if (torch.module.is_valid()) return true;
-  const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+  PyObject* modules = PySys_GetObject("modules");  // gone while the interpreter ends
+  const nb::handle module = modules != nullptr ? PyDict_GetItemString(modules, "torch") : nullptr;
   if (!module.is_valid() || !nb::hasattr(module, "Tensor") || !nb::hasattr(module, "jit")) return false;
   torch.tensor_type = nb::getattr(module, "Tensor").release();
   torch.dtype_type = nb::getattr(module, "dtype").release();
   torch.strided = nb::getattr(module, "strided").release();
   torch.is_tracing = nb::getattr(module.attr("jit"), "is_tracing").release();
+  torch.get_num_threads = nb::getattr(module, "get_num_threads").release();
   for (int i = 0; i < dtype_count; ++i) {
     torch.dtypes[i] = nb::getattr(module, std::string(name_of(static_cast<DType>(i))).c_str(), nb::none()).release();
   }
@@ -57,6 +62,13 @@ Stream current_stream() {
   const nb::object cuda = torch.module.attr("cuda");
   if (!is_true(cuda.attr("is_initialized")())) return {};
   return {PyLong_AsVoidPtr(nb::getattr(cuda.attr("current_stream")(), "cuda_stream").ptr())};
+}
+
+void follow_torch_threads() {
+  if (!torch_is_loaded()) return;
+  // OpenMP has a count for each thread, which PyTorch sets only on first use there, and only in its own runtime.
+  const int count = nb::cast<int>(torch.get_num_threads());
+  if (count != omp_get_max_threads()) omp_set_num_threads(count);
 }
 
 DType import_torch_dtype(const Argument& argument, nb::handle dtype) {

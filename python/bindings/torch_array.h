@@ -14,6 +14,9 @@ bool is_torch_dtype(nb::handle value);
 /// PyTorch's current CUDA stream, or the default stream if PyTorch has not started CUDA.
 Stream current_stream();
 
+/// If PyTorch is loaded, gives the calling thread's operators the thread count that PyTorch's own would have on it.
+void follow_torch_threads();
+
 // These are for use only after one of the above has returned true.
 
 Tensor import_torch(const Argument& argument, Access access);
