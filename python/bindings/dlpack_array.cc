@@ -59,27 +59,76 @@ Device declared_device(const Argument& argument) {
   return checked_device(argument, type, number);
 }
 
-/// The producer makes the current stream wait for its own work.
-nb::object export_to_stream(nb::handle producer) {
+/// On a GPU, the producer makes the current stream wait for its own work.
+nb::object export_capsule(nb::handle producer, Device device, Access access) {
+  nb::dict options;
   // DLPack calls the default stream 1.
-  const auto stream = std::max<std::uintptr_t>(reinterpret_cast<std::uintptr_t>(current_stream().handle), 1);
-  try {
-    return producer.attr("__dlpack__")("stream"_a = stream, "max_version"_a = nb::make_tuple(1, 0));
-  } catch (const nb::python_error& error) {
-    // The protocol's own way to tell a producer from before version 1, which has no read-only arrays.
-    if (!error.matches(PyExc_TypeError)) throw;
-    return producer.attr("__dlpack__")("stream"_a = stream);
+  if (device == Device::cuda) {
+    options["stream"] = std::max<std::uintptr_t>(reinterpret_cast<std::uintptr_t>(current_stream().handle), 1);
   }
+  options["max_version"] = nb::make_tuple(1, 0);
+  if (access == Access::write) options["copy"] = false;
+  for (const char* newest : {"copy", "max_version"}) {
+    if (!options.contains(newest)) continue;
+    try {
+      return producer.attr("__dlpack__")(**options);
+    } catch (const nb::python_error& error) {
+      // This is how a producer says that an option is newer than it is.
+      if (!error.matches(PyExc_TypeError) && !error.matches(PyExc_NotImplementedError)) throw;
+      nb::del(options[newest]);
+    }
+  }
+  return producer.attr("__dlpack__")(**options);
+}
+
+/// nanobind does not pass on the flags of an export.
+bool is_flagged_as_copy(nb::handle capsule) {
+  struct VersionedHeader {
+    std::uint32_t major, minor;
+    void* context;
+    void (*deleter)(void*);
+    std::uint64_t flags;
+  };
+  constexpr std::uint64_t is_copied = 2;
+  constexpr const char* name = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return false;
+  return (static_cast<const VersionedHeader*>(PyCapsule_GetPointer(capsule.ptr(), name))->flags & is_copied) != 0;
+}
+
+[[noreturn]] void fail_copied(const Argument& argument) {
+  argument.fail("is exported through DLPack as a copy, so the result would never reach it");
+}
+
+Lent to_lent(const Argument& argument, nb::handle source) {
+  Lent lent;
+  if (!nb::try_cast(source, lent, false)) argument.fail("could not be exported through DLPack");
+  return lent;
+}
+
+Lent export_writable(const Argument& argument, Device device) {
+  nb::object capsule;
+  try {
+    capsule = export_capsule(argument.value, device, Access::write);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
+    argument.fail("could not be exported through DLPack without a copy: " + to_text(error.value()));
+  }
+  if (is_flagged_as_copy(capsule)) fail_copied(argument);
+  nb::ndarray<> writable;
+  if (nb::try_cast(capsule, writable, false)) return Lent(writable);
+  to_lent(argument, capsule);
+  argument.fail_read_only();
 }
 
 Lent borrow(const Argument& argument, Access access) {
-  const nb::object source =
-      declared_device(argument) == Device::cuda ? export_to_stream(argument.value) : nb::borrow(argument.value);
-  nb::ndarray<> writable;
-  if (access == Access::write && nb::try_cast(source, writable, false)) return Lent(writable);
-  Lent lent;
-  if (!nb::try_cast(source, lent, false)) argument.fail("could not be exported through DLPack");
-  if (access == Access::write) argument.fail_read_only();
+  const Device device = declared_device(argument);
+  if (access == Access::read) {
+    if (device == Device::cpu) return to_lent(argument, argument.value);
+    return to_lent(argument, export_capsule(argument.value, device, access));
+  }
+  Lent lent = export_writable(argument, device);
+  // A producer may copy without saying so. While one such copy is held, a second cannot have its address.
+  if (lent.size() > 0 && export_writable(argument, device).data() != lent.data()) fail_copied(argument);
   return lent;
 }
 

@@ -76,6 +76,16 @@ def test_a_read_only_array_is_an_input_but_no_output():
         tw.matmul(Relabelled(a.copy()), Relabelled(a.copy()), out=fixed)
 
 
+def test_an_out_that_is_exported_as_a_copy_is_refused():
+    class Copying(Relabelled):
+        def __dlpack__(self, **options):
+            return Relabelled(self.source.copy()).__dlpack__(**options)
+
+    a = integers(2, 2)
+    with pytest.raises(ValueError, match="out is exported through DLPack as a copy"):
+        tw.matmul(Relabelled(a), Relabelled(a), out=Copying(a))
+
+
 def test_mistakes_name_the_device():
     a = integers(2, 2)
     with pytest.raises(ValueError, match="a and b must be on one device"):

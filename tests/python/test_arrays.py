@@ -1,5 +1,6 @@
 """How arrays get in and out, whatever the operator."""
 
+import ctypes
 import pickle
 import sys
 import tracemalloc
@@ -103,6 +104,70 @@ def test_a_producer_gets_its_own_kind_back():
     assert_close(result.array, 2 * SQUARE, "float32")
     assert type(tw.matmul(SQUARE, Named(SQUARE))) is np.ndarray
     assert type(tw.matmul(Producer(SQUARE), SQUARE)) is np.ndarray
+
+
+class CopiesUnlessForbidden(Producer):
+    def __dlpack__(self, copy=None, **options):
+        return self.array.__dlpack__(copy=copy is not False, **options)
+
+
+class Unversioned(Producer):
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__()
+
+
+class WithoutTheCopyOption(Producer):
+    def __dlpack__(self, max_version=None):
+        return self.array.__dlpack__(max_version=max_version)
+
+
+class MustCopy(Producer):
+    def __dlpack__(self, copy=None, **options):
+        if copy is False:
+            raise BufferError("it is stored elsewhere")
+        return self.array.__dlpack__(copy=True, **options)
+
+
+class FlagsItsOneCopy(Producer):
+    """Every export has the same address, so only the flag tells."""
+
+    def __init__(self, array):
+        self.array = array.copy()
+
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__(**options)
+        if options.get("max_version"):
+            get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            address = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+            ctypes.c_uint64.from_address(address + 24).value |= 2
+        return capsule
+
+
+class CopiesSilently(Producer):
+    def __dlpack__(self, **options):
+        return self.array.copy().__dlpack__(**options)
+
+
+class UnversionedAndCopies(Producer):
+    def __dlpack__(self, stream=None):
+        return self.array.copy().__dlpack__()
+
+
+@pytest.mark.parametrize("wrap", [CopiesUnlessForbidden, Unversioned, WithoutTheCopyOption])
+def test_out_of_any_producer_that_can_lend_its_memory(wrap):
+    out = ones(2, 2)
+    tw.matmul(SQUARE, SQUARE, out=wrap(out))
+    assert (out == 2).all()
+
+
+@pytest.mark.parametrize("wrap", [MustCopy, FlagsItsOneCopy, CopiesSilently, UnversionedAndCopies])
+@pytest.mark.parametrize(("operator", "shapes", "expect"), OPERATORS)
+def test_a_producer_that_copies_is_an_input_but_no_out(wrap, operator, shapes, expect):
+    inputs = [ones(*shape) for shape in shapes]
+    expected = expect(*inputs)
+    assert_close(operator(*map(wrap, inputs)), expected, "float32")
+    with pytest.raises(ValueError, match=r"out .* DLPack .* a copy"):
+        operator(*inputs, out=wrap(ones(*expected.shape)))
 
 
 class OnGpu(Producer):
