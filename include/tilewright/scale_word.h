@@ -1,5 +1,6 @@
 // A scale word packs a scale and an offset in 64 bits: bits 13 to 31 are the top 19 bits of the scale as a float32,
-// bits 37 to 45 are the offset in two's complement, and bit 46 is set. Operators read the scale alone.
+// bits 37 to 45 are the offset in two's complement, and bit 46 is set. Operators read the scale alone. They do not
+// need bit 46, but on the CPU they refuse an integer of magnitude 1 to 2^28 - 1, which was surely meant as a factor.
 #pragma once
 
 #include <cstdint>

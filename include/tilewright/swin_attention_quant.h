@@ -29,6 +29,8 @@ struct SwinAttentionQuantConfig {
   TensorDesc output_scale{};                 ///< [H]; floats or scale words
   TensorDesc output{};                       ///< of q's shape, and any float type
   Isa isa = Isa::automatic;
+  /// If false, small integers are read as scale words too, which makes them zero, rather than refused.
+  bool check_scale_words = true;
 };
 
 struct SwinAttentionQuantArgs {

@@ -35,6 +35,8 @@ struct SwinLnQkvQuantConfig {
   double eps = 1e-5;
   Isa isa = Isa::automatic;
   bool roll_first = false;
+  /// If false, small integers are read as scale words too, which makes them zero, rather than refused.
+  bool check_scale_words = true;
 };
 
 struct SwinLnQkvQuantArgs {

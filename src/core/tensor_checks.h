@@ -19,6 +19,10 @@ void check_float(std::string_view name, const TensorDesc& desc);
 void check_address(std::string_view name, const ConstTensor& tensor);
 void check_permutation(std::string_view name, const Dims& order, int rank);
 
+/// Throws if a tensor of scale words holds a small integer, which was surely meant as a factor. The address is valid.
+/// A tensor of floats passes, and so does one on a GPU, which cannot be read without a wait.
+void check_scale_words(std::string_view name, const ConstTensor& tensor);
+
 /// Throws if two elements may share an address.
 void check_writable(std::string_view name, const TensorDesc& desc);
 

@@ -60,6 +60,7 @@ void check_scales(const Kernels& kernels, const LayerTensors& tensors, Index inp
   check_float("quant_offset", tensors.quant_offset.desc());
   check_given("dequant_scale", tensors.dequant_scale, {outputs});
   check_scale_type("dequant_scale", tensors.dequant_scale.desc());
+  check_scale_words("dequant_scale", tensors.dequant_scale);
   for (const auto& [name, tensor] :
        {std::pair{"quant_scale", &tensors.quant_scale}, std::pair{"quant_offset", &tensors.quant_offset},
         std::pair{"dequant_scale", &tensors.dequant_scale}}) {

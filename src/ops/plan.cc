@@ -60,6 +60,7 @@ std::byte* PlanImpl::check_tensor(std::size_t position, const ConstTensor& tenso
   alignas(cache_line) static std::byte nowhere;
   if (tensor.data() == nullptr) return &nowhere;
   if (!empty) check_address(parameter.name, tensor);
+  if (parameter.role == Parameter::scale) check_scale_words(parameter.name, tensor);
   return static_cast<std::byte*>(const_cast<void*>(tensor.data()));
 }
 

@@ -20,8 +20,8 @@ struct PackedData {
 
 /// A tensor that a plan expects.
 struct Parameter {
-  /// An input that is `read_in_place` may be the very same view as an output.
-  enum Role { input, read_in_place, weight, output };
+  /// An input that is `read_in_place` may be the very same view as an output. A `scale` may hold scale words.
+  enum Role { input, read_in_place, scale, weight, output };
 
   std::string_view name;
   std::optional<TensorDesc> desc;  ///< none if it must be left out

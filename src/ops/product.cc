@@ -118,6 +118,7 @@ std::shared_ptr<const PlanImpl> plan_product(std::string_view name, Isa isa, boo
   check_types(parameters, views);
   check_writable("output", *parameters.back().desc);
   parameters[1].role = Parameter::weight;
+  if (views.scale) parameters[3].role = Parameter::scale;
   parameters.back().role = Parameter::output;
   auto routine = device_of(parameters) == Device::cuda ? gpu::plan_matmul(problem_of(views), tf32)
                                                        : plan_matmul(problem_of(views), kernels);

@@ -59,17 +59,18 @@ std::shared_ptr<const PlanImpl> plan(const Config& config) {
                        .output_scale = checked("output_scale", config.output_scale, {shape[3]}, check_scale_type),
                        .output = checked("output", config.output, shape, check_float)};
   check_writable("output", config.output);
+  const Parameter::Role words = config.check_scale_words ? Parameter::scale : Parameter::input;
   return std::make_shared<PlanImpl>(operator_name, kernels.isa,
                                     std::vector<Parameter>{{"q", config.q},
                                                            {"k", config.k},
                                                            {"v", config.v},
                                                            {"score_bias", config.score_bias},
-                                                           {"score_scale", config.score_scale},
+                                                           {"score_scale", config.score_scale, words},
                                                            {"mask", config.mask},
                                                            {"quant_scale", config.quant_scale},
                                                            {"quant_offset", config.quant_offset},
                                                            {"output_bias", config.output_bias},
-                                                           {"output_scale", config.output_scale},
+                                                           {"output_scale", config.output_scale, words},
                                                            {"output", config.output, Parameter::output}},
                                     plan_attention_quant(problem, kernels));
 }

@@ -77,6 +77,8 @@ std::shared_ptr<const PlanImpl> plan(std::string_view name, const Config& config
   }
   const Windows windows = windows_of(config);
   const MapLayout x = checked_map("x", config.x, windows);
+  const Parameter dequant_scale{"dequant_scale", config.dequant_scale,
+                                config.check_scale_words ? Parameter::scale : Parameter::input};
   const std::vector<Parameter> parameters{{"x", config.x},
                                           {"gamma", config.gamma},
                                           {"beta", config.beta},
@@ -84,7 +86,7 @@ std::shared_ptr<const PlanImpl> plan(std::string_view name, const Config& config
                                           {"bias", config.bias},
                                           int8 ? Parameter{"quant_scale", config.quant_scale} : no_parameter,
                                           int8 ? Parameter{"quant_offset", config.quant_offset} : no_parameter,
-                                          int8 ? Parameter{"dequant_scale", config.dequant_scale} : no_parameter,
+                                          int8 ? dequant_scale : no_parameter,
                                           {"q", config.q, Parameter::output},
                                           {"k", config.k, Parameter::output},
                                           {"v", config.v, Parameter::output}};

@@ -30,6 +30,12 @@ DeviceTensor draw(Random& random, const std::optional<Spec>& spec, double lowest
   return {*spec, values};
 }
 
+DeviceTensor draw_scales(Random& random, const std::optional<Spec>& spec, double lowest, double highest,
+                         std::optional<double> every_word) {
+  return spec && every_word ? DeviceTensor(*spec, Array(spec->shape, *every_word))
+                            : draw(random, spec, lowest, highest);
+}
+
 std::optional<Array> read_if_given(const DeviceTensor& tensor) {
   return tensor == nullptr ? std::nullopt : std::optional(tensor.read());
 }
@@ -101,7 +107,7 @@ TransposeMatmulCall TransposeMatmulCall::split(int factor) const {
 Outcome TransposeMatmulCall::run() const {
   Random random(2);
   const DeviceTensor a = draw(random, x1), b = draw(random, x2), addend = draw(random, bias);
-  const DeviceTensor factor = draw(random, scale, 20, 80), y(out);
+  const DeviceTensor factor = draw_scales(random, scale, 20, 80, every_word), y(out);
   Planned planned;
   const int status = aclnnTransposeBatchMatMulGetWorkspaceSize(a, b, addend, factor, int_array(perm_x1).get(),
                                                                int_array(perm_x2).get(), int_array(perm_y).get(), 0,
@@ -154,7 +160,7 @@ Outcome SwinCall::run() const {
                                            draw(random, tensors[bias], -5000, 5000),
                                            draw(random, tensors[quant_scale], 20, 40),
                                            draw(random, tensors[quant_offset], -9, 9),
-                                           draw(random, tensors[dequant_scale], 1e-4, 2e-4),
+                                           draw_scales(random, tensors[dequant_scale], 1e-4, 2e-4, every_word),
                                            DeviceTensor(tensors[q]),
                                            DeviceTensor(tensors[k]),
                                            DeviceTensor(tensors[v])};
@@ -204,8 +210,8 @@ Outcome AttentionCall::run() const {
                                                  draw(random, tensors[k], -128, 127),
                                                  draw(random, tensors[v], -128, 127),
                                                  draw(random, tensors[quant], 200, 300),
-                                                 draw(random, tensors[dequant1], 5e-5, 1e-4),
-                                                 draw(random, tensors[dequant2], 1e-4, 2e-4),
+                                                 draw_scales(random, tensors[dequant1], 5e-5, 1e-4, every_word),
+                                                 draw_scales(random, tensors[dequant2], 1e-4, 2e-4, every_word),
                                                  draw(random, tensors[quant_bias], -128, -100),
                                                  draw(random, tensors[bias1], -9000, 9000),
                                                  draw(random, tensors[bias2], -9000, 9000),

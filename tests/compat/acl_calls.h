@@ -38,6 +38,7 @@ struct TransposeMatmulCall {
   std::optional<Spec> bias, scale;
   Shape perm_x1, perm_x2{0, 1, 2}, perm_y{1, 0, 2};
   int split_factor = 1;
+  std::optional<double> every_word;  ///< in place of random scale words
 
   [[nodiscard]] Outcome run() const;
 };
@@ -70,6 +71,7 @@ struct SwinCall {
   std::array<Spec, tensor_count> tensors;
   int null_tensor = -1;
   bool weight_transpose = true;
+  std::optional<double> every_word;  ///< in place of random scale words
 
   [[nodiscard]] Outcome run() const;
 };
@@ -84,6 +86,7 @@ struct AttentionCall {
   std::array<std::optional<Spec>, tensor_count> tensors;
   std::array<bool, 3> transposes{};
   std::int64_t softmax_axes = -1;
+  std::optional<double> every_word;  ///< in place of random scale words
 
   [[nodiscard]] Outcome run() const;
 };

@@ -68,6 +68,13 @@ TEST(SwinAttentionQuant, RefusesUncalibratedScales) {
   EXPECT_TRUE(refuses([] { Tiny{.output_scale{f32, Array({1})}}.run(); }, {"output_scale", "calibrated"}));
 }
 
+TEST(SwinAttentionQuant, RefusesIntegersAsScaleWords) {
+  for (const Tiny& tiny : {Tiny{.score_scale{i64, Array({2}, {0, -3})}}, Tiny{.output_scale{u64, Array({1}, 2)}}}) {
+    EXPECT_TRUE(refuses([&] { tiny.run(); }, {"_scale is ", "scale words", "plain integer"}));
+    EXPECT_TRUE(tiny.output.untouched());
+  }
+}
+
 TEST(SwinAttentionQuant, RefusesBadParameters) {
   const Config valid = Tiny().config();
   const auto refused = [](const Config& config, std::string_view word, Error::Kind kind = Error::Kind::value) {

@@ -34,6 +34,7 @@ aclnnStatus aclnnSwinAttentionScoreQuantGetWorkspaceSize(
       return checked(signature.optional_input(name, tensor), dtype, rank).optional_desc();
     };
     SwinAttentionQuantConfig config;
+    config.check_scale_words = false;  // as in aclnnSwinTransformerLnQkvQuant
     config.q = input("query", query, DType::i8, 4);
     config.k = input("key", key, DType::i8, 4);
     config.v = input("value", value, DType::i8, 4);

@@ -57,7 +57,8 @@ aclnnStatus aclnnSwinTransformerLnQkvQuantGetWorkspaceSize(
         .heads = headNum,
         .size = {oriHeight, oriWeight},
         .window = {hWinSize, wWinSize},
-        .eps = epsilon};
+        .eps = epsilon,
+        .check_scale_words = false};  // the vendor's example fills dequantScale with the integer 1
     check_sizes(config, seqLength);
     // The weight's shape tells which way round it is, so the flag has no other effect.
     limit(weightTranspose, "weightTranspose must be true");
