@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -162,6 +163,62 @@ def test_a_refusal_changes_no_file(line, status, cause):
     before = snapshot()
     assert re.search(cause, error_of(call(line), status))
     assert snapshot() == before
+
+
+def test_an_integer_scale_is_not_read_as_scale_words():
+    np.save("x.npy", ones(2, 2))
+    np.save("s.npy", np.array([2, 2]))
+    before = snapshot()
+    assert re.search("scale words.* integer 2", error_of(call("run matmul x.npy x.npy --scale s.npy -o y.npy")))
+    assert snapshot() == before
+    np.save("s.npy", np.array([0x400040000000] * 2))
+    succeed("run matmul x.npy x.npy --scale s.npy -o y.npy")
+    assert (np.load("y.npy") == 4).all()
+
+
+def npz_with(member=None, comment=b""):
+    def write(path):
+        np.savez(path, output=ones(2))
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.comment = comment
+            if member:
+                archive.writestr(member, "precious")
+
+    return write
+
+
+def into_one_file(*writers):
+    def write(path):
+        with open(path, "wb") as file:
+            for writer in writers:
+                writer(file, ones(2))
+
+    return write
+
+
+@pytest.mark.parametrize("command", ["convert x.npy", "run matmul x.npy x.npy -o"])
+@pytest.mark.parametrize(
+    ("name", "write", "loss"),
+    [
+        ("y.npz", npz_with("notes.txt"), "not tensors, such as 'notes.txt'"),
+        ("y.npz", npz_with("output"), "not tensors, such as 'output'"),
+        ("y.npz", npz_with("__MACOSX/._output.npy"), "not tensors"),
+        ("y.npz", npz_with(comment=b"precious"), "its comment"),
+        ("y.safetensors", lambda path: save_file({"output": ones(2)}, path, {"by": "me"}), "metadata, such as 'by'"),
+        ("y.npy", into_one_file(np.save, np.save), "136 bytes that follow its first array"),
+        ("y.npy", into_one_file(np.savez), "the archive"),
+        ("y.npy", lambda path: np.save(path, {"a": ones(2)}), "Python objects"),
+    ],
+)
+def test_losing_anything_but_the_result_takes_force(command, name, write, loss):
+    np.save("x.npy", ones(2, 2))
+    write(name)
+    before = snapshot()
+    assert re.search(f"{name}: replacing it would lose .*{loss}.*--force", error_of(call(f"{command} {name}")))
+    assert snapshot() == before
+    succeed(f"{command} {name} --force")
+    assert snapshot()[name] != before[name]
+    succeed(f"{command} {name}")
 
 
 def test_an_output_may_be_replaced():

@@ -18,7 +18,16 @@ from typing import IO, Literal, TypeAlias
 import numpy as np
 import safetensors
 
-from tilewright._cli.notation import ARCHIVES, DTYPES, Location, TensorType, format_bytes, parse_dtype, parse_type
+from tilewright._cli.notation import (
+    ARCHIVES,
+    DTYPES,
+    DType,
+    Location,
+    TensorType,
+    format_bytes,
+    parse_dtype,
+    parse_type,
+)
 from tilewright._cli.terminal import progress
 from tilewright._reference import Array
 
@@ -101,7 +110,8 @@ def wrong_kind(head: bytes, expected: str) -> ValueError:
     return ValueError(f"it is not {expected}" + (f", but {found}" if found else "" if head else ", but empty"))
 
 
-def read_npy_header(location: Location, opener: Opener, size: int) -> StoredTensor:
+def parse_npy_header(opener: Opener) -> tuple[tuple[int, ...], bool, DType, int]:
+    """The shape, whether it is column-major, the dtype, and where the values start."""
     # NumPy would allocate whatever length the header claims for itself, so it gets only the start of the file.
     with opener() as file:
         head = io.BytesIO(file.read(MAX_NPY_HEADER_BYTES))
@@ -118,6 +128,11 @@ def read_npy_header(location: Location, opener: Opener, size: int) -> StoredTens
     except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError) as error:
         limit = f"longer than {MAX_NPY_HEADER_BYTES} bytes"
         raise ValueError(f"its header is truncated, damaged or {limit} ({str(error)[:100]})") from error
+    return shape, fortran_order, dtype, head.tell()
+
+
+def read_npy_header(location: Location, opener: Opener, size: int) -> StoredTensor:
+    shape, fortran_order, dtype, offset = parse_npy_header(opener)
     if dtype.hasobject:
         raise ValueError("it holds pickled Python objects, which can run code and are never loaded")
     if dtype == np.dtype("V2"):  # all that NumPy records of bfloat16
@@ -125,8 +140,8 @@ def read_npy_header(location: Location, opener: Opener, size: int) -> StoredTens
     if dtype.name not in DTYPES:
         raise ValueError(f"it has the unsupported dtype {dtype}; the dtypes are {', '.join(DTYPES)}")
     claimed = TensorType(dtype, shape)
-    check_size(claimed, size - head.tell())
-    return StoredTensor(location, claimed, opener, head.tell(), "F" if fortran_order else "C")
+    check_size(claimed, size - offset)
+    return StoredTensor(location, claimed, opener, offset, "F" if fortran_order else "C")
 
 
 @contextmanager
@@ -139,6 +154,12 @@ def open_member(path: Path, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
         yield file
 
 
+def tensor_name(member: zipfile.ZipInfo) -> str | None:
+    """None for a member of a .npz file that is no tensor."""
+    name = member.filename.removesuffix(".npy")
+    return None if name == member.filename or name.startswith("__MACOSX/") else name
+
+
 def list_npz(path: Path, head: bytes) -> dict[str, Callable[[], StoredTensor]]:
     if not head.startswith(b"PK"):
         raise wrong_kind(head, "a .npz file")
@@ -148,8 +169,7 @@ def list_npz(path: Path, head: bytes) -> dict[str, Callable[[], StoredTensor]]:
         raise ValueError("it holds a pickle, which can run code and is never loaded")
     found: dict[str, Callable[[], StoredTensor]] = {}
     for member in members:
-        name = member.filename.removesuffix(".npy")
-        if name == member.filename or name.startswith("__MACOSX/"):
+        if (name := tensor_name(member)) is None:
             continue
         if name in found:
             raise ValueError(f"it holds two tensors named '{name}'")

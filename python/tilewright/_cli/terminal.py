@@ -16,7 +16,7 @@ JSON_VERSION = 1
 Threads = Annotated[int, typer.Option("--threads", metavar="N", help="Threads to run on; 0 is OpenMP's own count.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 Force = Annotated[
-    bool, typer.Option("--force", help="Replace the output even if that loses an input or other tensors.")
+    bool, typer.Option("--force", help="Replace the output even if that loses an input or other contents.")
 ]
 
 

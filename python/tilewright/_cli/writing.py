@@ -16,8 +16,9 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from tilewright._cli.losses import first_loss
 from tilewright._cli.notation import ARCHIVES, RAW, Location, TensorType
-from tilewright._cli.reading import blaming, list_archive
+from tilewright._cli.reading import blaming
 from tilewright._cli.terminal import on_signals, printable, progress
 from tilewright._reference import Array
 
@@ -96,13 +97,12 @@ def check_replaceable(location: Location, names: Sequence[str], inputs: Iterable
     path, advice = location.path, "choose another output, or pass --force"
     if any(path.samefile(each) for each in inputs):
         raise ValueError(f"{path}: it is also an input; {advice}")
-    if location.suffix in ARCHIVES and path.stat().st_size > 0:
-        try:
-            others = [name for name in list_archive(path) if name not in names]
-        except ValueError as error:
-            raise ValueError(f"{error}; {advice}") from error
-        if others:
-            raise ValueError(f"{path}: replacing it would lose other tensors, such as '{others[0]}'; {advice}")
+    try:
+        loss = first_loss(location, names)
+    except ValueError as error:
+        raise ValueError(f"{error}; {advice}") from error
+    if loss is not None:
+        raise ValueError(f"{path}: replacing it would lose {loss}; {advice}")
 
 
 def choose_destination(location: Location, names: Sequence[str], inputs: Iterable[Path], force: bool) -> Destination:
