@@ -27,7 +27,8 @@ __global__ __aicore__ void pack_kernel(__gm__ half* plain, __gm__ half* packed, 
 }  // namespace
 
 int main() {
-  const platform_ascendc::PlatformAscendC platform(nullptr);
+  const gert::TilingContext context;
+  const platform_ascendc::PlatformAscendC platform(context.GetPlatformInfo());
   uint32_t maxValue = 0, minValue = 0;
   if (!AscendC::GetTransDataMaxMinTmpSize(platform, PlainShape(), PackedShape(), ge::DataType::DT_FLOAT16, kConfig,
                                           maxValue, minValue)) {

@@ -197,9 +197,20 @@ TEST(TransposeMatmulLimits, SplitFactor) {
   EXPECT_TRUE(works(call.split(16)));
   EXPECT_TRUE(is_mistake(call.split(0), "batch_split_factor"));
   EXPECT_TRUE(is_mistake(call.split(17), "batch_split_factor"));
-  EXPECT_TRUE(is_beyond_limit(call.split(32), "batchSplitFactor must divide N = 16"));
-  EXPECT_TRUE(is_beyond_limit(Transposed(3, 3, 16, 16).split(3), "batchSplitFactor must divide N = 16"));
+  EXPECT_TRUE(works(call.split(32)));
+  for (const int factor : {2, 3, 4, 8, 12, 24}) EXPECT_TRUE(works(Transposed(4, 3, 16, 6).split(factor))) << factor;
   EXPECT_TRUE(is_mistake(call.scaled().split(2), "scale"));
+}
+
+TEST(AclScaleWords, SmallIntegersAreRefusedExceptWhereTheVendorGivesThem) {
+  SwinCall swin;
+  AttentionCall attention;
+  swin.every_word = attention.every_word = 1;
+  EXPECT_TRUE(works(swin));
+  EXPECT_TRUE(works(attention));
+  Transposed product = Transposed().scaled();
+  product.every_word = 2;
+  EXPECT_TRUE(is_refusal(product.run(), "holds the plain integer 2", ACL_ERROR_INVALID_PARAM));
 }
 
 TEST(TransposeMatmulLimits, TypesAndScale) {

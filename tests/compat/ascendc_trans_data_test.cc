@@ -106,5 +106,21 @@ TEST(AscendTensors, ElementsAndViews) {
   EXPECT_TRUE(refuses([&] { tail[3]; }, {"LocalTensor[]"}));
 }
 
+TEST(AscendTransData, TheDocumentedQueryInATilingFunction) {
+  std::uint32_t most = 1, least = 2;
+  const auto tile = [&](gert::TilingContext* context) -> ge::graphStatus {
+    auto* info = context->GetPlatformInfo();
+    if (info == nullptr) return ge::GRAPH_FAILED;
+    const auto platform = platform_ascendc::PlatformAscendC(info);
+    const bool found =
+        AscendC::GetTransDataMaxMinTmpSize(platform, ge::Shape({1, 16, 2, 4, 4}), ge::Shape({1, 2, 1, 4, 4, 16}),
+                                           ge::DataType::DT_FLOAT16, to_volume, most, least);
+    return found ? ge::GRAPH_SUCCESS : ge::GRAPH_FAILED;
+  };
+  gert::TilingContext context;
+  EXPECT_EQ(tile(&context), ge::GRAPH_SUCCESS);
+  EXPECT_EQ(most, least);
+}
+
 }  // namespace
 }  // namespace tilewright::test

@@ -81,12 +81,29 @@ TEST_F(CkerBatchMatMul, AConstantRhsServesAnyLhs) {
   }
 }
 
+TEST_F(CkerBatchMatMul, AdjYAloneNeedsNoPrepareAndDisturbsNone) {
+  const auto multiply = [&](const TestTensor& lhs, const TestTensor& rhs, bool adj_y) {
+    const Array expected = reference::batch_matmul(lhs.read(), rhs.read(), false, adj_y);
+    const TestTensor output(TensorDesc(DType::f32, to_dims(expected.shape)));
+    kernel(shape_of(lhs), static_cast<const float*>(lhs.data()), shape_of(rhs), static_cast<const float*>(rhs.data()),
+           false, adj_y, cker::Shape(), static_cast<float*>(output.data()));
+    return close(output.read(), expected, tolerance(DType::f32));
+  };
+  EXPECT_TRUE(multiply(draw({2, 5, 7}), draw({9, 7}), true));
+  EXPECT_TRUE(multiply(draw({3, 4}), draw({2, 6, 4}), true));
+  const TestTensor lhs = draw({5, 8}), constant = draw({8, 8});
+  EXPECT_TRUE(infer(lhs, constant, constant.read(), false, false, true));
+  EXPECT_TRUE(multiply(lhs, draw({8, 8}), true));
+  EXPECT_TRUE(multiply(lhs, draw({8, 8}), true));
+  EXPECT_TRUE(multiply(lhs, constant, false));
+}
+
 TEST_F(CkerBatchMatMul, Mistakes) {
   const cker::Shape square{2, 2};
   const float lhs[] = {1, 2, 3, 4}, rhs[] = {5, 6, 7, 8};
   std::array<float, 4> output{};
   const auto run = [&](bool adj_y) { kernel(square, lhs, square, rhs, false, adj_y, square, output.data()); };
-  EXPECT_TRUE(refuses([&] { run(true); }, {"prepare must be called first"}));
+  EXPECT_TRUE(refuses([&] { run(false); }, {"prepare must be called first"}));
   kernel.prepare(square, square, false, true);
   EXPECT_TRUE(refuses([&] { run(false); }, {"same shapes and flags"}));
   EXPECT_TRUE(refuses([&] { kernel(square, nullptr, square, rhs, false, true, square, output.data()); }, {"null"}));

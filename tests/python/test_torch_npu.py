@@ -42,6 +42,8 @@ def test_scaled_product():
         ({"input": X1[0]}, "3 axes"),
         ({"weight": X2[:2]}, "same batch"),
         ({"batch_split_factor": 0}, "should divide N"),
+        ({"weight": X2[..., :6], "batch_split_factor": 4}, "should divide N = 6"),
+        ({"scale": torch.full((B * N,), 2)}, "scale words, but it holds the plain integer 2"),
         ({"batch_split_factor": 2, "scale": torch.ones(B * N)}, "must be 1 when there is a scale"),
     ],
 )

@@ -31,8 +31,6 @@ void limit_sizes(const TransposeBatchMatmulConfig& config) {
   limit(k <= max_extent, "K must be at most ", max_extent, ", got ", k);
   limit(config.perm_x1[0] == 0 || batch * k <= max_extent, "B*K must be at most ", max_extent,
         " when permX1 is [1,0,2], got ", batch * k);
-  limit(n % config.batch_split_factor == 0, "batchSplitFactor must divide N = ", n, ", got ",
-        config.batch_split_factor);
   if (!config.scale) return;
   limit(batch * n <= max_extent, "B*N must be at most ", max_extent, " with a scale, got ", batch * n);
   limit(config.scale->shape == Dims{batch * n}, "scale must have B*N = ", batch * n, " values, got shape ",

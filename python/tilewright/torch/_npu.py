@@ -26,8 +26,10 @@ def _new_product(x1: Tensor, x2: Tensor, bias: Tensor | None, scale: Tensor | No
     for (name, allowed), given in zip(_PERMUTATIONS.items(), options, strict=False):
         _require(list(given) in allowed, f"{name} should be {' or '.join(map(str, allowed))}, got {list(given)}")
     batch, rows, columns = x1.shape[perm_x1[0]], x1.shape[perm_x1[1]], x2.shape[perm_x2[2]]
-    _require(factor >= 1 and columns % factor == 0, f"batch_split_factor should divide N, got {factor}")
+    # torch_npu documents a narrower rule than the operator's, whose factor need only divide B*N.
+    _require(factor >= 1 and columns % factor == 0, f"batch_split_factor should divide N = {columns}, got {factor}")
     if scale is not None:
+        _require(factor == 1, f"batch_split_factor must be 1 when there is a scale, got {factor}")
         return x1.new_empty((rows, 1, batch * columns), dtype=torch.int8)
     return x1.new_empty((rows, batch, columns) if factor == 1 else (factor, rows, batch * columns // factor))
 

@@ -5,6 +5,27 @@
 #include <utility>
 #include <vector>
 
+namespace fe {
+
+/// The hardware, of which there is nothing to tell.
+class PlatFormInfos {};
+
+}  // namespace fe
+
+namespace gert {
+
+/// What a tiling function is given. No framework calls one here, so the program makes a context itself.
+class TilingContext {
+ public:
+  /// For PlatformAscendC. It is never null, and outlives the context.
+  [[nodiscard]] fe::PlatFormInfos* GetPlatformInfo() const {
+    static fe::PlatFormInfos platform;
+    return &platform;
+  }
+};
+
+}  // namespace gert
+
 namespace platform_ascendc {
 
 enum class SocVersion : std::uint8_t { CPU };
@@ -19,6 +40,11 @@ class PlatformAscendC {
 }  // namespace platform_ascendc
 
 namespace ge {
+
+/// What a tiling function returns.
+using graphStatus = std::uint32_t;
+inline constexpr graphStatus GRAPH_SUCCESS = 0;
+inline constexpr graphStatus GRAPH_FAILED = 0xFFFFFFFF;
 
 /// The values are those of aclDataType.
 enum DataType : int {
