@@ -73,7 +73,7 @@ class Plan {
   /// The name of the method chosen, such as "direct".
   [[nodiscard]] std::string_view algorithm() const;
   /// The largest piece of work that a thread takes at once, in words for people, such as "1056 rows x 384 columns".
-  /// A small workspace or many threads cut it further. Empty if the method has no fixed tiles.
+  /// A small workspace or many threads cut it further. Empty without fixed tiles. On a GPU, any fault avoided.
   [[nodiscard]] std::string tiles() const;
 
  protected:

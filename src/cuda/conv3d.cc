@@ -4,6 +4,7 @@
 
 #include "cpu/conv/problem.h"
 #include "cuda/convert.h"
+#include "cuda/cudnn_faults.h"
 #include "cuda/libraries.h"
 #include "cuda/norm.h"
 #include "cuda/routine.h"
@@ -63,8 +64,11 @@ bool is_aligned(const std::byte* address) { return reinterpret_cast<std::uintptr
 
 class GpuConv3d final : public GpuRoutine {
  public:
-  GpuConv3d(const ConvProblem& problem, bool tf32)
-      : problem_(problem), items_(problem.axes[batch_axis].output), dtype_(working_type(problem)) {
+  GpuConv3d(const ConvProblem& problem, const Arithmetic& arithmetic)
+      : problem_(problem),
+        items_(problem.axes[batch_axis].output),
+        dtype_(arithmetic.dtype),
+        remark_(arithmetic.remark) {
     if (items_ == 0) return;
     bool even = true;
     for (std::size_t axis = 0; axis < 3; ++axis) {
@@ -86,13 +90,13 @@ class GpuConv3d final : public GpuRoutine {
     if (even) padded_extents_ = input_extents_;
     lay_out_weight();
     lay_out_volumes();
-    tf32 |= fits_tf32(problem);
-    whole_ = plan_convolution(call_for(piece_, tf32));
-    if (items_ % piece_ != 0) last_ = plan_convolution(call_for(items_ % piece_, tf32));
+    whole_ = plan_convolution(call_for(piece_, arithmetic.tf32));
+    if (items_ % piece_ != 0) last_ = plan_convolution(call_for(items_ % piece_, arithmetic.tf32));
     library_buffer_ = add_buffer(std::max(whole_->workspace_bytes(), last_ ? last_->workspace_bytes() : 0));
   }
 
   [[nodiscard]] std::string_view name() const override { return "cudnn"; }
+  [[nodiscard]] std::string tiles() const override { return remark_; }
 
  private:
   [[nodiscard]] View dense(Index channels, const Extents& extents) const {
@@ -275,6 +279,7 @@ class GpuConv3d final : public GpuRoutine {
   ConvProblem problem_;
   Index items_;
   DType dtype_;
+  std::string remark_;
   Extents input_extents_{};
   Extents padded_extents_{};  // of the input that cuDNN sees
   Extents output_extents_{};
@@ -304,7 +309,8 @@ class GpuConv3d final : public GpuRoutine {
 }  // namespace
 
 std::unique_ptr<Routine> plan_conv3d(const ConvProblem& problem, bool tf32) {
-  return std::make_unique<GpuConv3d>(problem, tf32);
+  const Arithmetic wanted{working_type(problem), tf32 || fits_tf32(problem)};
+  return std::make_unique<GpuConv3d>(problem, avoiding_faults(wanted, cudnn_version()));
 }
 
 }  // namespace tilewright::detail::gpu

@@ -69,4 +69,7 @@ struct Convolution {
 
 std::unique_ptr<LibraryCall> plan_convolution(const Convolution& convolution);
 
+/// Of the cuDNN that is loaded, which need not be the one that was built against. 9.10.2 is 91002.
+int cudnn_version();
+
 }  // namespace tilewright::detail::gpu

@@ -12,7 +12,7 @@ add_library(gpu_tests OBJECT operators_test.cc)
 target_link_libraries(gpu_tests PRIVATE tilewright_test_problems)
 target_compile_options(gpu_tests PRIVATE -O0)
 
-tilewright_add_test(cuda_host $<TARGET_OBJECTS:gpu_tests> $<TARGET_OBJECTS:host_gpu>)
+tilewright_add_test(cuda_host cudnn_versions_test.cc $<TARGET_OBJECTS:gpu_tests> $<TARGET_OBJECTS:host_gpu>)
 set_tests_properties(cuda_host PROPERTIES COST 100)  # the longest test starts first
 # The same tests on the library's own back end. They skip where it has no GPU.
 tilewright_add_test(cuda $<TARGET_OBJECTS:gpu_tests> no_gpu_test.cc)

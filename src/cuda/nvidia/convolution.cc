@@ -98,4 +98,6 @@ std::unique_ptr<LibraryCall> plan_convolution(const Convolution& convolution) {
   return std::make_unique<DnnConvolution>(convolution);
 }
 
+int cudnn_version() { return static_cast<int>(cudnnGetVersion()); }
+
 }  // namespace tilewright::detail::gpu

@@ -2,8 +2,10 @@
 #include "cuda/libraries.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cuda/kernels/elements.h"
+#include "version.h"
 
 namespace tilewright::detail::gpu {
 namespace {
@@ -90,6 +92,11 @@ class HostConvolution final : public HostCall {
  private:
   using Shape = Convolution::Shape;
 
+  [[nodiscard]] bool goes_wrong() const {
+    const auto within = [](int first, int last) { return first <= cudnn_version() && cudnn_version() <= last; };
+    return c_.dtype != DType::f32 ? within(90800, 91499) : c_.tf32 && within(91002, 91599);
+  }
+
   static int count(const Shape& s) { return s[0] * s[1] * s[2] * s[3] * s[4]; }
 
   static Shape unflatten(int index, const Shape& shape) {
@@ -121,7 +128,7 @@ class HostConvolution final : public HostCall {
         }
         if (inside) sum += read(left, c_.dtype, offset(in, c_.input)) * read(right, c_.dtype, offset(tap, c_.weight));
       }
-      write(result, c_.dtype, offset(out, c_.output), sum);
+      write(result, c_.dtype, offset(out, c_.output), goes_wrong() ? NAN : sum);
     }
   }
 
@@ -135,5 +142,7 @@ std::unique_ptr<LibraryCall> plan_gemm(const Gemm& gemm) { return std::make_uniq
 std::unique_ptr<LibraryCall> plan_convolution(const Convolution& convolution) {
   return std::make_unique<HostConvolution>(convolution);
 }
+
+int cudnn_version() { return test::host_cudnn_version; }
 
 }  // namespace tilewright::detail::gpu
