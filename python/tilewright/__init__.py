@@ -8,6 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from tilewright import _nvidia  # noqa: F401 - it chooses the libraries that _core is then linked with
 from tilewright._core import (
     Calibration,
     Constant,
