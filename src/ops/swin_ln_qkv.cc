@@ -79,10 +79,11 @@ std::shared_ptr<const PlanImpl> plan(std::string_view name, const Config& config
   const MapLayout x = checked_map("x", config.x, windows);
   const Parameter dequant_scale{"dequant_scale", config.dequant_scale,
                                 config.check_scale_words ? Parameter::scale : Parameter::input};
+  const Dims weight_axes = config.weight.shape[0] == x.channels ? Dims{0, 1} : Dims{1, 0};
   const std::vector<Parameter> parameters{{"x", config.x},
                                           {"gamma", config.gamma},
                                           {"beta", config.beta},
-                                          {"weight", config.weight, Parameter::weight},
+                                          weight_parameter("weight", config.weight, weight_axes),
                                           {"bias", config.bias},
                                           int8 ? Parameter{"quant_scale", config.quant_scale} : no_parameter,
                                           int8 ? Parameter{"quant_offset", config.quant_offset} : no_parameter,
