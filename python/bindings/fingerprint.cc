@@ -5,6 +5,7 @@
 #include "array.h"
 #include "gil.h"
 #include "module.h"
+#include "torch_array.h"
 
 namespace tilewright::python {
 namespace {
@@ -17,6 +18,7 @@ nb::bytes fingerprint_of(const nb::args& values) {
     leases.push_back(array.lease);
     tensors.push_back(array.tensor);
   }
+  follow_torch_threads();
   const Fingerprint result = [&] {
     const WithoutGil release;
     return fingerprint(tensors);
