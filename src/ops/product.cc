@@ -133,6 +133,7 @@ std::shared_ptr<const PlanImpl> plan_product(std::string_view name, Isa isa, boo
   check_per_column("scale", views.scale, views.output.shape);
   check_types(parameters, views);
   check_writable("output", *parameters.back().desc);
+  if (views.scale) parameters[3].role = Parameter::scale;
   const TensorDesc stored = *parameters[1].desc;
   parameters[1] = weight_parameter(parameters[1].name, stored, packed_axes(stored, views.b_axes));
   parameters.back().role = Parameter::output;
