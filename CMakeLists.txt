@@ -19,7 +19,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include(GNUInstallDirs)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;$<$<BOOL:${TILEWRIGHT_WERROR}>:-Werror>>")
+# A switch with no default must name every enumerator, so that no back end can overlook a new activation.
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Werror=switch;$<$<BOOL:${TILEWRIGHT_WERROR}>:-Werror>>")
 if(TILEWRIGHT_CUDA)
   include(cmake/cuda.cmake)
 endif()

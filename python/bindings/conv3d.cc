@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "activation.h"
 #include "volume.h"
 
 namespace tilewright::python {

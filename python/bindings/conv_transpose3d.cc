@@ -1,5 +1,6 @@
 #include "tilewright/conv_transpose3d.h"
 
+#include "activation.h"
 #include "volume.h"
 
 namespace tilewright::python {

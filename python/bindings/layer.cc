@@ -1,8 +1,8 @@
 #include "layer.h"
 
+#include "activation.h"
 #include "numpy_array.h"
 #include "tilewright/linear.h"
-#include "volume.h"
 
 namespace tilewright::python {
 namespace {

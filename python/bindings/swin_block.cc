@@ -1,7 +1,7 @@
 #include "tilewright/swin_block.h"
 
+#include "activation.h"
 #include "layer.h"
-#include "volume.h"
 #include "windows.h"
 
 namespace tilewright::python {

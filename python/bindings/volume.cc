@@ -1,9 +1,9 @@
 #include "volume.h"
 
-#include <array>
 #include <cstdlib>
 #include <utility>
 
+#include "activation.h"
 #include "blocked.h"
 
 namespace tilewright::python {
@@ -34,17 +34,6 @@ bool has_channels_last(const TensorDesc& desc) {
     several_voxels = true;
   }
   return several_voxels && channel_stride != 0;
-}
-
-Activation::Kind read_activation_kind(Call& call, const char* name, nb::handle value) {
-  using enum Activation::Kind;
-  constexpr std::array<std::pair<std::string_view, Activation::Kind>, 4> kinds{
-      {{"relu", relu}, {"leaky_relu", leaky_relu}, {"silu", silu}, {"gelu", gelu}}};
-  const std::string_view text = call.text(name, value);
-  for (const auto& [known, kind] : kinds) {
-    if (text == known) return kind;
-  }
-  call.argument(name, value).fail("must be 'relu', 'leaky_relu', 'silu' or 'gelu', got '" + std::string(text) + "'");
 }
 
 }  // namespace
@@ -115,17 +104,6 @@ BatchedOutput Volumes::batched_output(const char* name, nb::handle value, const 
   Output output = call_.output(value, unbatched_ ? without_batch(fresh) : fresh, dtype, name);
   const Tensor tensor(output.tensor.data(), batched(output.desc()));
   return {std::move(output), tensor};
-}
-
-Activation read_activation(Call& call, const char* name, nb::handle value) {
-  if (!call.given(value)) return {};
-  const nb::tuple parts = call.items(value);
-  if (parts.empty()) return read_activation_kind(call, name, value);
-  const Activation::Kind kind = read_activation_kind(call, name, parts[0]);
-  if (parts.size() != 2 || kind != Activation::Kind::leaky_relu) {
-    call.argument(name, value).fail("must be a name or ('leaky_relu', slope), got " + to_text(value));
-  }
-  return {kind, static_cast<float>(call.real(name, parts[1]))};
 }
 
 NormInput read_norm(Call& call, Volumes& volumes, const NormValues& values) {

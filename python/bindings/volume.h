@@ -51,9 +51,6 @@ class Volumes {
   std::optional<std::int64_t> c0_;
 };
 
-/// None, a name, or ("leaky_relu", slope).
-Activation read_activation(Call& call, const char* name, nb::handle value);
-
 /// The Python arguments that describe a norm.
 struct NormValues {
   Argument groups, weight, bias, eps, statistics, activation;

@@ -22,6 +22,8 @@ _Format: TypeAlias = (
 )
 
 __version__: str
+# Each activation's name, and that of its parameter or an empty string.
+_activations: dict[str, str]
 
 @final
 class Constant:

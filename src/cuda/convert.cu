@@ -9,6 +9,8 @@ namespace {
 
 TILEWRIGHT_DEVICE float activated(float x, const Activation& activation) {
   switch (activation.kind) {
+    case Activation::Kind::none:
+      break;
     case Activation::Kind::relu:
       return x < 0 ? 0 : x;
     case Activation::Kind::leaky_relu:
@@ -17,9 +19,8 @@ TILEWRIGHT_DEVICE float activated(float x, const Activation& activation) {
       return x / (1 + expf(-x));
     case Activation::Kind::gelu:
       return x / 2 * erfcf(x * -0.70710678F);
-    default:
-      return x;
   }
+  return x;
 }
 
 /// A thread takes one element.

@@ -2,8 +2,9 @@
 
 #include "core/check.h"
 #include "core/tensor_checks.h"
+#include "ops/activation.h"
 #include "ops/layer.h"
-#include "ops/volume.h"
+#include "ops/plan_impl.h"
 
 namespace tilewright {
 namespace {

@@ -1,8 +1,8 @@
 #include "tilewright/swin_block.h"
 
 #include "core/check.h"
+#include "ops/activation.h"
 #include "ops/layer.h"
-#include "ops/volume.h"
 #include "ops/windows.h"
 
 namespace tilewright {

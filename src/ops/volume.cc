@@ -4,6 +4,7 @@
 
 #include "core/check.h"
 #include "core/tensor_checks.h"
+#include "ops/activation.h"
 
 namespace tilewright::detail {
 
@@ -17,11 +18,6 @@ void check_steps(std::string_view parameter, const Size3& values, Index least) {
 void check_format(std::string_view parameter, Format format, Format blocked) {
   require(format == Format::NCDHW || format == Format::NDHWC || format == blocked, parameter,
           " must be NCDHW, NDHWC or ", name_of(blocked), ", got ", name_of(format));
-}
-
-void check_activation(const Activation& activation) {
-  require(activation.kind <= Activation::Kind::gelu, "unknown activation ", static_cast<int>(activation.kind));
-  require(std::isfinite(activation.slope), "the activation's slope must be finite, got ", activation.slope);
 }
 
 Dims input_shape(const TensorDesc& input, Format format, Index channels, std::string_view reason) {

@@ -11,7 +11,6 @@ inline Dims dims_of(const Size3& size) { return {size[0], size[1], size[2]}; }
 /// For a stride, a dilation or a padding. The upper limit keeps its products with a box's extents within 64 bits.
 void check_steps(std::string_view parameter, const Size3& values, Index least);
 void check_format(std::string_view parameter, Format format, Format blocked);
-void check_activation(const Activation& activation);
 
 struct StoredVolume {
   const TensorDesc& desc;

@@ -23,8 +23,9 @@ DType sums_type(DType factor) { return factor == i8 ? i32 : factor; }
 }  // namespace
 
 Activation activation(Choices& in) {
-  using enum Activation::Kind;
-  return {in.option({none, relu, leaky_relu, silu, gelu}), static_cast<float>(in.real(0.1))};
+  const Activation::Kind kind =
+      in.rarely() ? static_cast<Activation::Kind>(in.byte()) : activation_kinds[in.byte() % activation_kinds.size()];
+  return {kind, static_cast<float>(in.real(0.1))};
 }
 
 Format volume_format(Choices& in) { return in.option({Format::NCDHW, Format::NDHWC, Format::NDC1HWC0}); }

@@ -12,10 +12,15 @@
 namespace tilewright::test {
 namespace {
 
-using enum Activation::Kind;
 using std::int64_t;
 
-constexpr std::array<Activation, 6> activations{relu, leaky_relu, {leaky_relu, 0}, {leaky_relu, -2}, silu, gelu};
+std::vector<Activation> activations() {
+  std::vector<Activation> all(activation_kinds.begin() + 1, activation_kinds.end());
+  for (const Activation::Kind kind : activation_kinds) {
+    if (!Activation::traits_of(kind).parameter.empty()) all.insert(all.end(), {{kind, 0}, {kind, -2}});
+  }
+  return all;
+}
 
 /// Calls check(activation, inputs, results) for each activation and instruction set. The inputs are rounded to `dtype`.
 void for_each_result(const std::vector<double>& values, DType dtype,
@@ -23,7 +28,7 @@ void for_each_result(const std::vector<double>& values, DType dtype,
   const TestTensor x(dtype, Array({1, 1, 1, 1, std::ssize(values)}, values));
   const TestTensor statistics(DType::f32, Array({1, 1, 2}, {0, 1}));
   const Array inputs = x.read();
-  for (const Activation& activation : activations) {
+  for (const Activation& activation : activations()) {
     const Trace trace(describe(activation));
     for_each_isa([&](Isa isa) {
       const TestTensor y(x.desc());
@@ -58,6 +63,19 @@ TEST(Activation, IsAccurateAtEveryMagnitude) {
     for (const double digits : {1.0, 1.37, 1.99, -1.0, -1.37, -1.99}) values.push_back(std::ldexp(digits, exponent));
   }
   expect_accurate(values, DType::f32);
+}
+
+// A formula that cancels, such as exp(x) - 1, passes any absolute bound here.
+TEST(Activation, KeepsItsRelativeErrorNearZero) {
+  std::vector<double> values;
+  for (int step = 0; step < 1000; ++step)
+    values.insert(values.end(), {std::exp2(step / -16.0), -std::exp2(step / -16.0)});
+  for_each_result(values, DType::f32, [](const Activation& activation, const Array& x, const Array& y) {
+    const Array expected = reference::activate(x, activation);
+    Array slack = expected;
+    for (double& value : slack.values) value = 1e-6 * std::abs(value);
+    EXPECT_TRUE(rounds_from(y, DType::f32, expected, slack));
+  });
 }
 
 TEST(Activation, IsRoundedOnceForHalfPrecisionValues) {

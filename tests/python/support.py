@@ -4,10 +4,11 @@ import numpy as np
 
 import tilewright as tw
 from tilewright import _reference as reference
+from tilewright._core import _activations
 
 FLOATS = ["float32", "float16", "bfloat16"]
 LAYOUTS = ["NCDHW", "NDHWC", "NDC1HWC0"]
-ACTIVATIONS = [None, "relu", "leaky_relu", ("leaky_relu", 0.3), "silu", "gelu"]
+ACTIVATIONS = [None, *_activations, *((name, 0.3) for name, parameter in _activations.items() if parameter)]
 MAPS = [
     {"size": (14, 14), "window": 7},
     {"size": (14, 7), "window": 7, "shift": (3, 0)},

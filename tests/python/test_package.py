@@ -32,6 +32,15 @@ def test_every_binding_is_exported_and_has_a_stub():
     assert (files("tilewright") / "py.typed").is_file()
 
 
+def test_stub_names_every_activation():
+    (alias,) = (node.value for node in STUB.body if isinstance(node, ast.AnnAssign) and node.target.id == "_Activation")
+    alone, paired = (
+        {node.value for node in ast.walk(side) if isinstance(node, ast.Constant)} for side in (alias.left, alias.right)
+    )
+    assert alone == set(_core._activations)
+    assert paired == {name for name, parameter in _core._activations.items() if parameter}
+
+
 def parameters(function):
     for argument in function.args.args + function.args.kwonlyargs:
         argument.annotation = None

@@ -6,6 +6,8 @@ namespace tilewright::reference {
 
 double activate(double x, const Activation& activation) {
   switch (activation.kind) {
+    case Activation::Kind::none:
+      break;
     case Activation::Kind::relu:
       return x < 0 ? 0 : x;
     case Activation::Kind::leaky_relu:
@@ -14,9 +16,8 @@ double activate(double x, const Activation& activation) {
       return x / (1 + std::exp(-x));
     case Activation::Kind::gelu:
       return x / 2 * std::erfc(-x / std::sqrt(2.0));  // 1 + erf(x) would cancel in the left tail
-    default:
-      return x;
   }
+  return x;
 }
 
 Array activate(Array array, const Activation& activation) {

@@ -96,7 +96,8 @@ Expected Expected::activated(const Activation& activation) const {
   const double gain = std::max<double>(steepest, std::abs(activation.slope));
   const double own_error = activation.kind == relu ? 0 : 8 * unit;
   for (std::int64_t i = 0; i < values.size(); ++i) {
-    result.slack[i] = std::isfinite(values[i]) ? gain * (slack[i] + own_error * std::abs(values[i])) : 0;
+    const double magnitude = std::max(gain * std::abs(values[i]), std::abs(result.values[i]));
+    result.slack[i] = std::isfinite(values[i]) ? gain * slack[i] + own_error * magnitude : 0;
   }
   result.well_conditioned = well_conditioned && norm(values) <= 3 * norm(result.values);
   return result;

@@ -6,12 +6,16 @@ from dataclasses import replace
 import tilewright as tw
 from tilewright._cli.notation import parse_activation, parse_dtype, parse_integers, parse_padding
 from tilewright._cli.signature import Arguments, Holds, Operator, Setting, Tensor
+from tilewright._core import _activations
 from tilewright._reference import Windows
 
 OUT_DTYPE = Setting("out_dtype", "The dtype of the result.", parse_dtype, "DTYPE")
 GROUPS = Setting("groups", "Channel groups; 1 by default.", int)
 EPS = Setting("eps", "Added to the variance; 1e-5 by default.", float, "X")
-ACTIVATION = Setting("activation", "relu, leaky_relu, leaky_relu:SLOPE, silu or gelu.", parse_activation, "NAME")
+ACTIVATION_FORMS = ", ".join(
+    f"{name}, {name}:{parameter.upper()}" if parameter else name for name, parameter in _activations.items()
+)
+ACTIVATION = Setting("activation", f"One of {ACTIVATION_FORMS}.", parse_activation, "NAME")
 
 
 def operands(left: str, left_shape: str, right: str, right_shape: str) -> list[Tensor]:
@@ -263,7 +267,7 @@ def layer_tensors(name: str, shape: str = "[N,K]", norm: bool = True) -> list[Te
 ROWS = Tensor("x", "[...,K]", place="argument")
 MLP_SETTINGS = [
     replace(EPS, name="first.eps"),
-    replace(ACTIVATION, help="relu, leaky_relu, leaky_relu:SLOPE, silu or gelu (the default)."),
+    replace(ACTIVATION, help=f"One of {ACTIVATION_FORMS}; gelu by default."),
     OUT_DTYPE,
 ]
 

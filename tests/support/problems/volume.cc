@@ -13,14 +13,12 @@ namespace tilewright::test {
 using std::int64_t;
 
 Activation draw_activation(Random& random) {
-  using enum Activation::Kind;
-  return {random.pick({none, relu, leaky_relu, silu, gelu}), random.pick({0.01F, 0.2F, -1.5F})};
+  return {activation_kinds[random.integer(0, std::ssize(activation_kinds) - 1)], random.pick({0.01F, 0.2F, -1.5F})};
 }
 
 std::string describe(const Activation& activation) {
-  const std::array<std::string, 5> names{"none", "relu", "leaky_relu(" + std::to_string(activation.slope) + ")", "silu",
-                                         "gelu"};
-  return names.at(static_cast<std::size_t>(activation.kind));
+  const Activation::Traits traits = Activation::traits_of(activation.kind);
+  return std::string(traits.name) + (traits.parameter.empty() ? "" : "(" + std::to_string(activation.slope) + ")");
 }
 
 TensorDraws::TensorDraws(Random& random, Problem& problem, std::optional<DType> dtype)

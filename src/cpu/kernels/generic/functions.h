@@ -70,6 +70,8 @@ TILEWRIGHT_INLINE void gelu(typename V::F (&x)[n]) {
 template <class V, int n>
 TILEWRIGHT_INLINE void activate(typename V::F (&x)[n], const Activation& activation) {
   switch (activation.kind) {
+    case Activation::Kind::none:
+      return;
     case Activation::Kind::relu:
       return each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = V::max(V::splat(0), x[i]); });
     case Activation::Kind::leaky_relu:
@@ -78,8 +80,6 @@ TILEWRIGHT_INLINE void activate(typename V::F (&x)[n], const Activation& activat
       return silu<V>(x);
     case Activation::Kind::gelu:
       return gelu<V>(x);
-    default:
-      return;
   }
 }
 
