@@ -15,6 +15,8 @@ struct Activation {
     leaky_relu,  ///< x, or slope * x where x is negative
     silu,        ///< x / (1 + exp(-x))
     gelu,        ///< x / 2 * (1 + erf(x / sqrt(2)))
+    sigmoid,     ///< 1 / (1 + exp(-x))
+    elu,         ///< x, or slope * (exp(x) - 1) where x is negative
   };
 
   struct Traits {
@@ -36,6 +38,10 @@ struct Activation {
         return {"silu", "", unread};
       case Kind::gelu:
         return {"gelu", "", unread};
+      case Kind::sigmoid:
+        return {"sigmoid", "", unread};
+      case Kind::elu:
+        return {"elu", "alpha", 1};
     }
     return {"", "", unread};
   }

@@ -15,7 +15,9 @@ _Result: TypeAlias = Any
 # A torch.dtype, or whatever numpy.dtype takes.
 _DType: TypeAlias = object
 _PerAxis: TypeAlias = int | Sequence[int]
-_Activation: TypeAlias = Literal["relu", "leaky_relu", "silu", "gelu"] | tuple[Literal["leaky_relu"], float]
+_Activation: TypeAlias = (
+    Literal["relu", "leaky_relu", "silu", "gelu", "sigmoid", "elu"] | tuple[Literal["leaky_relu", "elu"], float]
+)
 _VolumeLayout: TypeAlias = Literal["NCDHW", "NDHWC", "NDC1HWC0"]
 _Format: TypeAlias = (
     _VolumeLayout | Literal["ND", "NCHW", "NHWC", "NC1HWC0", "FRACTAL_Z", "FRACTAL_Z_3D", "FRACTAL_NZ", "NZ"]

@@ -127,6 +127,12 @@ def activate(x: Array, activation: str | tuple[str, float] | None) -> Array:
             return np.asarray(x / 2 * (1 + np.tanh(x / 2)))
         case "gelu":
             return np.asarray(x / 2 * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)))
+        case "sigmoid":
+            return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
+        case "elu":
+            return activate(x, ("elu", 1.0))
+        case ("elu", alpha):
+            return np.where(x < 0, alpha * np.expm1(np.minimum(x, 0)), x)
     raise ValueError(f"unknown activation {activation}")
 
 

@@ -19,6 +19,10 @@ TILEWRIGHT_DEVICE float activated(float x, const Activation& activation) {
       return x / (1 + expf(-x));
     case Activation::Kind::gelu:
       return x / 2 * erfcf(x * -0.70710678F);
+    case Activation::Kind::sigmoid:
+      return 1 / (1 + expf(-x));
+    case Activation::Kind::elu:
+      return x < 0 ? activation.slope * expm1f(x) : x;
   }
   return x;
 }

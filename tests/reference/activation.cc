@@ -16,6 +16,10 @@ double activate(double x, const Activation& activation) {
       return x / (1 + std::exp(-x));
     case Activation::Kind::gelu:
       return x / 2 * std::erfc(-x / std::sqrt(2.0));  // 1 + erf(x) would cancel in the left tail
+    case Activation::Kind::sigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Activation::Kind::elu:
+      return x < 0 ? activation.slope * std::expm1(x) : x;
   }
   return x;
 }

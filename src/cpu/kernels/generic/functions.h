@@ -68,6 +68,26 @@ TILEWRIGHT_INLINE void gelu(typename V::F (&x)[n]) {
 }
 
 template <class V, int n>
+TILEWRIGHT_INLINE void sigmoid(typename V::F (&x)[n]) {
+  typename V::F small[n];
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { small[i] = negative_magnitude<V>(x[i]) * log2_e; });
+  power_of_two<V>(small);
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = (x[i] < 0 ? small[i] : V::splat(1)) / (small[i] + 1); });
+}
+
+/// exp(x) - 1 cancels near zero, so its Taylor series serves there.
+template <class V, int n>
+TILEWRIGHT_INLINE void elu(typename V::F (&x)[n], float alpha) {
+  typename V::F power[n];
+  typename V::F series[n];
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { power[i] = negative_magnitude<V>(x[i]) * log2_e; });
+  power_of_two<V>(power);
+  polynomial<V>(x, series, 1.0F, 1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040, 1.0F / 40320);
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { series[i] = x[i] < -0.5F ? power[i] - 1 : x[i] * series[i]; });
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = x[i] < 0 ? series[i] * alpha : x[i]; });
+}
+
+template <class V, int n>
 TILEWRIGHT_INLINE void activate(typename V::F (&x)[n], const Activation& activation) {
   switch (activation.kind) {
     case Activation::Kind::none:
@@ -80,6 +100,10 @@ TILEWRIGHT_INLINE void activate(typename V::F (&x)[n], const Activation& activat
       return silu<V>(x);
     case Activation::Kind::gelu:
       return gelu<V>(x);
+    case Activation::Kind::sigmoid:
+      return sigmoid<V>(x);
+    case Activation::Kind::elu:
+      return elu<V>(x, activation.slope);
   }
 }
 
