@@ -74,6 +74,10 @@ TEST(Reference, Activates) {
   EXPECT_EQ(activate(Array({2}, {-2, 3}), {leaky_relu, 0.25}).values, Values({-0.5, 3}));
   EXPECT_NEAR(activate(std::log(3.0), silu), 0.75 * std::log(3.0), 1e-15);
   EXPECT_NEAR(activate(-1, gelu), -0.158655253931457, 1e-15);
+  EXPECT_NEAR(activate(std::log(3.0), sigmoid), 0.75, 1e-15);
+  EXPECT_NEAR(activate(-std::log(4.0), elu), -0.75, 1e-15);
+  EXPECT_NEAR(activate(-std::log(4.0), {elu, 2}), -1.5, 1e-15);
+  EXPECT_EQ(activate(3, {elu, 2}), 3);
   EXPECT_TRUE(std::isnan(activate(NAN, relu)));
 }
 
