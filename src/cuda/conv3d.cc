@@ -2,11 +2,11 @@
 // around the convolution are passes before and after it.
 #include <algorithm>
 
-#include "cpu/conv/problem.h"
 #include "cuda/convert.h"
 #include "cuda/libraries.h"
 #include "cuda/norm.h"
 #include "cuda/routine.h"
+#include "problem/conv.h"
 
 namespace tilewright::detail::gpu {
 namespace {

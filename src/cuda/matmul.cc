@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <optional>
 
-#include "cpu/matmul/problem.h"
 #include "cuda/convert.h"
 #include "cuda/libraries.h"
 #include "cuda/routine.h"
+#include "problem/matmul.h"
 
 namespace tilewright::detail::gpu {
 namespace {

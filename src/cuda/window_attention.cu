@@ -1,8 +1,8 @@
 // A thread takes one query and 32 channels of its result. Keys and values pass through shared memory a tile at a time,
 // and the softmax is rescaled as it goes, so a window or a head may have any size.
-#include "cpu/swin/attention.h"
 #include "cuda/kernels/tokens.h"
 #include "cuda/routine.h"
+#include "problem/attention.h"
 
 namespace tilewright::detail::gpu {
 namespace {

@@ -1,8 +1,8 @@
 // What the operators on volumes have in common.
 #pragma once
 
-#include "cpu/conv/problem.h"
 #include "ops/plan_impl.h"
+#include "problem/conv.h"
 
 namespace tilewright::detail {
 

@@ -1,18 +1,16 @@
 // Boxes of positions, and grids of them.
 #pragma once
 
-#include <array>
-
-#include "core/integers.h"
+#include "problem/volume.h"
 
 namespace tilewright::detail {
 
-enum SlidingAxis : std::size_t { batch_axis, depth_axis, height_axis, width_axis, sliding_axes };
-
-template <class T>
-using PerAxis = std::array<T, sliding_axes>;
-
-using ConvBox = PerAxis<Range>;
+/// A box of output positions, for some channels.
+struct ConvRegion {
+  ConvBox box{};
+  Range channels{};
+  bool accumulate = false;
+};
 
 inline Index volume_of(const ConvBox& box) { return box[0].size() * box[1].size() * box[2].size() * box[3].size(); }
 inline Index volume_of(const PerAxis<Index>& sides) { return sides[0] * sides[1] * sides[2] * sides[3]; }

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/routine.h"
-#include "cpu/conv/problem.h"
 #include "cpu/gather.h"
+#include "problem/conv.h"
 
 namespace tilewright::detail {
 

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "core/routine.h"
-#include "cpu/conv/problem.h"
 #include "cpu/kernels/kernels.h"
+#include "problem/conv.h"
 
 namespace tilewright::detail {
 

@@ -2,10 +2,11 @@
 #pragma once
 
 #include "core/routine.h"
-#include "cpu/conv/problem.h"
+#include "cpu/conv/boxes.h"
 #include "cpu/prefetch.h"
 #include "cpu/scatter.h"
 #include "cpu/statistics.h"
+#include "problem/conv.h"
 
 namespace tilewright::detail {
 

@@ -177,7 +177,7 @@ class BlockedMatmul final : public Routine {
     const Index then_block = last_block ? 0 : block + 1;
     const auto add_strip = [&](const Part& of, Index first, Index which) {
       const Range some = piece_of({of.rows.begin + first, of.rows.end}, strip_for(of.rows.size()), 0);
-      coming.add(problem_.a.block(operands.data[a_operand], of.product, some, panels_.depth_of(which)),
+      coming.add(block_of(problem_.a, operands.data[a_operand], of.product, some, panels_.depth_of(which)),
                  left_.from_size);
     };
     coming.clear();
@@ -200,7 +200,7 @@ class BlockedMatmul final : public Routine {
   void compute(const Operands& operands, const PanelSource& source, const Part& part,
                const std::optional<Part>& next_part, std::byte* scratch, const Buffers& map) const {
     const Block left =
-        problem_.a.block(operands.data[a_operand], part.product, part.rows, {0, problem_.a.columns.extent()});
+        block_of(problem_.a, operands.data[a_operand], part.product, part.rows, {0, problem_.a.columns.extent()});
     const Block output = output_.block(operands, part.product, part.rows, part.columns);
     const Epilogue epilogue = output_.epilogue(operands, part.product, part.columns, scratch + map.vectors);
     const Index pitch = output.row_axis.inner().stride;

@@ -92,8 +92,8 @@ Epilogue MatmulOutput::epilogue(const Operands& operands, Index product, Range c
 }
 
 Block MatmulOutput::block(const Operands& operands, Index product, Range rows, Range columns) const {
-  return problem_.output.block(operands.data[MatmulProblem::output_operand], product, rows,
-                               shifted(columns, problem_.output_column.offset(product)));
+  return block_of(problem_.output, operands.data[MatmulProblem::output_operand], product, rows,
+                  shifted(columns, problem_.output_column.offset(product)));
 }
 
 DenseWeight::DenseWeight(const Matrices& weight, const Kernels& kernels, bool column_major)

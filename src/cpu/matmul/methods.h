@@ -5,8 +5,8 @@
 
 #include "core/routine.h"
 #include "cpu/gather.h"
-#include "cpu/matmul/problem.h"
 #include "cpu/scatter.h"
+#include "problem/matmul.h"
 
 namespace tilewright::detail {
 
@@ -29,6 +29,12 @@ std::unique_ptr<Routine> plan_interleaved_matmul(const MatmulProblem& problem, c
 /// contiguous, and is read once.
 inline constexpr Index thin_side = 8;
 std::unique_ptr<Routine> plan_thin_matmul(const MatmulProblem& problem, const Kernels& kernels, bool swapped);
+
+inline Block block_of(const MatmulProblem::Matrices& matrices, std::byte* data, Index matrix, Range rows,
+                      Range columns) {
+  return {data + matrices.batch.offset(matrix) * size_of(matrices.dtype), matrices.rows, matrices.columns, rows,
+          columns};
+}
 
 /// Finishes the sums of a block of one product, and writes them.
 class MatmulOutput {

@@ -65,9 +65,9 @@ class ThinMatmul final : public Routine {
     const Range few{0, few_};
     const Range rows = swapped_ ? many : few;
     const Range columns = swapped_ ? few : many;
-    const Block a = problem_.a.block(operands.data[a_operand], product, rows, {0, depth_});
-    const Block b = weight_.layout(operands).block(DenseWeight::data(operands), problem_.b_matrix.offset(product),
-                                                   {0, depth_}, columns);
+    const Block a = block_of(problem_.a, operands.data[a_operand], product, rows, {0, depth_});
+    const Block b = block_of(weight_.layout(operands), DenseWeight::data(operands), problem_.b_matrix.offset(product),
+                             {0, depth_}, columns);
     const Block left = swapped_ ? b.transposed() : a;
     const Block right = swapped_ ? a.transposed() : b;
     const Index size = size_of((swapped_ ? problem_.a : problem_.b).dtype);

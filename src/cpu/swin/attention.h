@@ -1,20 +1,10 @@
 // Attention within one window, one head at a time, on rows of float32.
 #pragma once
 
-#include <optional>
-
 #include "cpu/swin/layer.h"
-#include "cpu/swin/windows.h"
+#include "problem/attention.h"
 
 namespace tilewright::detail {
-
-struct AttentionProblem {
-  Windows windows;
-  Index heads;
-  Index head_size;
-  float scale;
-  std::optional<TensorDesc> bias;  ///< [heads,tokens,tokens]
-};
 
 class Attention {
  public:

@@ -2,6 +2,7 @@
 // stands in the keys and values.
 #include "cpu/dispatch.h"
 #include "cpu/swin/routines.h"
+#include "cpu/swin/tokens.h"
 
 namespace tilewright::detail {
 namespace {
@@ -188,10 +189,11 @@ class FusedBlock final : public BlockRoutine {
     const Range following =
         overlap(shifted(group.windows, group.windows.size()), {0, problem_.x.batch * windows_.per_map()});
     windows_.for_each_run(windows_.tokens_of(group.windows), [&](const TokenRun& run) {
-      problem_.output.prefetch(group.operands.data[output_operand], run, list);
+      prefetch_tokens(problem_.output, group.operands.data[output_operand], run, list);
     });
-    windows_.for_each_run(windows_.tokens_of(following),
-                          [&](const TokenRun& run) { problem_.x.prefetch(group.operands.data[x_operand], run, list); });
+    windows_.for_each_run(windows_.tokens_of(following), [&](const TokenRun& run) {
+      prefetch_tokens(problem_.x, group.operands.data[x_operand], run, list);
+    });
     return &list;
   }
 
@@ -209,7 +211,7 @@ class FusedBlock final : public BlockRoutine {
     };
 
     each_real_run([&](const TokenRun& run, float* to) {
-      problem_.x.gather(widen_, group.operands.data[x_operand], run, to, pitch_);
+      gather_tokens(problem_.x, widen_, group.operands.data[x_operand], run, to, pitch_);
     });
     project_to_qkv(group, x, rows, projected);
     attend(group, projected, mixed);
@@ -219,7 +221,7 @@ class FusedBlock final : public BlockRoutine {
                                                 layer(second), group.at(group.map.wide), list_maps(group, list));
     add_to(x, group, second, shown(group, second, hidden, rows), rows);
     each_real_run([&](const TokenRun& run, const float* from) {
-      problem_.output.scatter(narrow_, from, pitch_, run, {0, channels_}, group.operands.data[output_operand]);
+      scatter_tokens(problem_.output, narrow_, from, pitch_, run, {0, channels_}, group.operands.data[output_operand]);
     });
   }
 

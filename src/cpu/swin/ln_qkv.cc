@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "cpu/swin/routines.h"
+#include "cpu/swin/tokens.h"
 
 namespace tilewright::detail {
 namespace {
@@ -140,7 +141,7 @@ class FusedLnQkv final : public Routine {
       windows_.for_each_run(part, [&](const TokenRun& run) {
         padded |= run.padding;
         if (run.padding) return void(std::fill_n(rows.at(run.token).data, run.count * row_pitch_, 0));
-        x_.gather(widen_, operands.data[x_operand], run, rows.at(run.token).data, row_pitch_);
+        gather_tokens(x_, widen_, operands.data[x_operand], run, rows.at(run.token).data, row_pitch_);
       });
       preparation(rows, part.size(), to.from(done));
       if (!padded) continue;
@@ -167,7 +168,7 @@ class FusedLnQkv final : public Routine {
     list.clear();
     for_each_output(operands, rows, columns, [&](Index, const Block& block) { list.add(block, narrow_.to_size); });
     windows_.for_each_run(overlap(next_rows, {0, tokens_}),
-                          [&](const TokenRun& run) { x_.prefetch(operands.data[x_operand], run, list); });
+                          [&](const TokenRun& run) { prefetch_tokens(x_, operands.data[x_operand], run, list); });
     list.spread_over(ceil_div(rows.size(), 6) * ceil_div(columns.size(), panels_.width()) * panels_.block_steps());
   }
 

@@ -3,10 +3,10 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 
 #include "core/routine.h"
 #include "cpu/swin/attention.h"
+#include "problem/swin_block.h"
 #include "tilewright/swin_ln_qkv_quant.h"
 
 namespace tilewright::detail {
@@ -19,29 +19,8 @@ std::unique_ptr<Routine> plan_ln_qkv(const SwinLnQkvQuantConfig& config, const W
 std::unique_ptr<Routine> plan_window_attention(const AttentionProblem& problem, const std::array<TensorDesc, 3>& qkv,
                                                const MapLayout& output, const Kernels& kernels);
 
-using SharedLayer = std::shared_ptr<const PackedLayer>;
-
-struct LinearProblem {
-  TensorDesc x;
-  std::optional<TensorDesc> residual;
-  TensorDesc output;
-  SharedLayer first;  ///< null for a single layer
-  SharedLayer last;
-  Activation activation;  ///< between the two, or after the one
-};
-
 /// The operands are x, the residual and the output.
 std::unique_ptr<Routine> plan_linear(const LinearProblem& problem);
-
-struct BlockProblem {
-  enum Position { qkv, projection, first, second };
-
-  AttentionProblem attention;
-  MapLayout x;
-  MapLayout output;
-  std::array<SharedLayer, 4> layers;
-  Activation activation;
-};
 
 /// The operands are x, the bias and the output.
 class BlockRoutine : public Routine {

@@ -1,4 +1,5 @@
 #include "cpu/swin/routines.h"
+#include "cpu/swin/tokens.h"
 
 namespace tilewright::detail {
 namespace {
@@ -86,8 +87,8 @@ class WindowAttentionRoutine final : public Routine {
     }
     problem_.windows.for_each_run(problem_.windows.tokens_of({window, window + 1}), [&](const TokenRun& run) {
       if (run.padding) return;
-      output_.scatter(narrow_, results.at(run.token).data, results.pitch, run,
-                      {heads.begin * head_size, heads.end * head_size}, operands.data[output_operand]);
+      scatter_tokens(output_, narrow_, results.at(run.token).data, results.pitch, run,
+                     {heads.begin * head_size, heads.end * head_size}, operands.data[output_operand]);
     });
   }
 

@@ -1,8 +1,8 @@
 // What the Swin kernels have in common.
 #pragma once
 
-#include "cpu/swin/windows.h"
 #include "cuda/kernels/elements.h"
+#include "problem/windows.h"
 
 namespace tilewright::detail::gpu {
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "core/format_layout.h"
-#include "cpu/conv/boxes.h"
+#include "problem/volume.h"
 #include "tilewright/conv3d.h"
 
 namespace tilewright::detail {
@@ -21,25 +21,6 @@ struct ConvAxis {
   Index stride = 1;
   Index dilation = 1;
   Index padding = 0;  ///< before the input; may be negative
-};
-
-/// Where the elements of a batch of volumes lie.
-struct VolumeLayout {
-  [[nodiscard]] Index offset(const ConvBox& box) const {
-    return box[0].begin * strides[0] + box[1].begin * strides[1] + box[2].begin * strides[2] +
-           box[3].begin * strides[3];
-  }
-  /// A box's positions in row-major order, counted from its offset.
-  [[nodiscard]] Axis positions(const ConvBox& box) const {
-    Axis axis;
-    for (std::size_t along = sliding_axes; along-- > 0;) axis.nest_in({box[along].size(), strides[along]});
-    return axis;
-  }
-
-  DType dtype = DType::f32;
-  PerAxis<Index> strides{};
-  Axis channels{};  ///< with any padding channels
-  Index first = 0;  ///< the offset of the first element from the data pointer
 };
 
 struct ConvProblem {
@@ -87,13 +68,6 @@ struct ConvProblem {
   std::optional<TensorDesc> statistics{};
   std::optional<Norm> input_norm{};  ///< its groups are not 0
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;
-};
-
-/// A box of output positions, for some channels.
-struct ConvRegion {
-  ConvBox box{};
-  Range channels{};
-  bool accumulate = false;
 };
 
 }  // namespace tilewright::detail

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "cpu/gather.h"
+#include "core/layout.h"
 
 namespace tilewright::detail {
 
@@ -11,10 +11,6 @@ struct MatmulProblem {
   enum Operand { a_operand, b_operand, bias_operand, scale_operand, output_operand };
 
   struct Matrices {
-    [[nodiscard]] Block block(std::byte* data, Index matrix, Range some_rows, Range some_columns) const {
-      return {data + batch.offset(matrix) * size_of(dtype), rows, columns, some_rows, some_columns};
-    }
-
     DType dtype = DType::f32;
     Axis batch;
     Axis rows;

@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <array>
 
-#include "cpu/gather.h"
-#include "cpu/prefetch.h"
+#include "core/integers.h"
 
 namespace tilewright::detail {
 
@@ -25,20 +24,6 @@ struct MapLayout {
   [[nodiscard]] constexpr Index offset(const TokenRun& run) const {
     return run.place[0] * strides[0] + run.place[1] * strides[1] + run.place[2] * strides[2] +
            run.place[3] * strides[3];
-  }
-
-  /// Copies those channels of a run's tokens to rows, or from them.
-  void gather(const Converter& widen, const std::byte* map, const TokenRun& run, float* to, Index pitch) const {
-    widen.kernel({map + offset(run) * widen.from_size, strides[3], channel_stride, to, pitch, 1, run.count, channels});
-  }
-  void scatter(const Converter& narrow, const float* from, Index pitch, const TokenRun& run, Range some_channels,
-               std::byte* map) const {
-    narrow.kernel({from, pitch, 1, map + (offset(run) + some_channels.begin * channel_stride) * narrow.to_size,
-                   strides[3], channel_stride, run.count, some_channels.size()});
-  }
-  void prefetch(const std::byte* map, const TokenRun& run, PrefetchList& list) const {
-    std::array levels{Level{run.count, strides[3]}, Level{channels, channel_stride}};
-    if (!run.padding) list.add(map + offset(run) * size_of(dtype), size_of(dtype), levels);
   }
 
   DType dtype;
