@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.cc cpu/*.cc cpu/conv/*.cc cpu/matmul/*.cc cpu/swin/*.cc ops/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cc cpu/*.cc cpu/*/*.cc ops/*.cc)
 add_library(tilewright STATIC ${sources})
 add_library(tilewright::tilewright ALIAS tilewright)
 target_include_directories(tilewright

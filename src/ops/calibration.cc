@@ -7,7 +7,7 @@
 #include "core/check.h"
 #include "core/tensor_checks.h"
 #include "cpu/dispatch.h"
-#include "cpu/swin/quantize.h"
+#include "cpu/linear/quantize.h"
 #include "ops/layer.h"
 
 namespace tilewright {

@@ -3,7 +3,8 @@
 
 #include <string_view>
 
-#include "cpu/swin/routines.h"
+#include "cpu/linear/layer.h"
+#include "problem/linear.h"
 
 namespace tilewright::detail {
 

@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "core/tensor_checks.h"
+#include "cpu/linear/linear.h"
 #include "ops/activation.h"
 #include "ops/layer.h"
 #include "ops/plan_impl.h"

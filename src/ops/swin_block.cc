@@ -1,6 +1,7 @@
 #include "tilewright/swin_block.h"
 
 #include "core/check.h"
+#include "cpu/swin/routines.h"
 #include "ops/activation.h"
 #include "ops/layer.h"
 #include "ops/windows.h"

@@ -4,6 +4,7 @@
 #include "core/check.h"
 #include "core/tensor_checks.h"
 #include "cpu/dispatch.h"
+#include "cpu/swin/routines.h"
 #include "ops/layer.h"
 #include "ops/product.h"
 #include "ops/windows.h"

@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/tensor_checks.h"
 #include "cpu/dispatch.h"
+#include "cpu/swin/routines.h"
 #include "ops/windows.h"
 
 namespace tilewright {

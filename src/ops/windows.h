@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "cpu/swin/routines.h"
 #include "ops/plan_impl.h"
+#include "problem/attention.h"
 #include "tilewright/windows.h"
 
 namespace tilewright::detail {

@@ -1,7 +1,7 @@
 // Attention within one window, one head at a time, on rows of float32.
 #pragma once
 
-#include "cpu/swin/layer.h"
+#include "cpu/linear/layer.h"
 #include "problem/attention.h"
 
 namespace tilewright::detail {

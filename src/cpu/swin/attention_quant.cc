@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "cpu/swin/layer.h"
+#include "cpu/linear/layer.h"
 
 namespace tilewright::detail {
 namespace {

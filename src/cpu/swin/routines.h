@@ -19,9 +19,6 @@ std::unique_ptr<Routine> plan_ln_qkv(const SwinLnQkvQuantConfig& config, const W
 std::unique_ptr<Routine> plan_window_attention(const AttentionProblem& problem, const std::array<TensorDesc, 3>& qkv,
                                                const MapLayout& output, const Kernels& kernels);
 
-/// The operands are x, the residual and the output.
-std::unique_ptr<Routine> plan_linear(const LinearProblem& problem);
-
 /// The operands are x, the bias and the output.
 class BlockRoutine : public Routine {
  public:
@@ -34,12 +31,5 @@ class BlockRoutine : public Routine {
 };
 
 std::unique_ptr<BlockRoutine> plan_block(const BlockProblem& problem);
-
-/// The rows of a tensor [...,channels].
-inline Axis rows_of(const TensorDesc& desc) {
-  Axis rows;
-  for (int axis = desc.rank() - 2; axis >= 0; --axis) rows.nest_in(level_at(desc, axis));
-  return rows;
-}
 
 }  // namespace tilewright::detail

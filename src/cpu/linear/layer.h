@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cpu/engine.h"
-#include "cpu/swin/crew.h"
+#include "cpu/linear/crew.h"
 #include "tilewright/layer.h"
 
 namespace tilewright::detail {
@@ -126,6 +126,13 @@ class PackedLayer {
   FinishKernel finish_as_input_;
   AlignedBytes packed_;
 };
+
+/// The rows of a tensor [...,channels].
+inline Axis rows_of(const TensorDesc& desc) {
+  Axis rows;
+  for (int axis = desc.rank() - 2; axis >= 0; --axis) rows.nest_in(level_at(desc, axis));
+  return rows;
+}
 
 /// A vector as float32, or as the bits of int32. It is empty for a tensor that is left out.
 std::vector<float> read_vector(const Kernels& kernels, const ConstTensor& vector);

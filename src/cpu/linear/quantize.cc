@@ -1,7 +1,7 @@
 // A channel's *step* is the distance between two of its int8 levels. It is folded into that column of the weight, whose
 // rows are then rounded with one scale each. The smallest steps suit the activations best, but make the columns of
 // outlier channels so large that the rest of each row rounds to nothing. So the steps are chosen to balance the two.
-#include "cpu/swin/quantize.h"
+#include "cpu/linear/quantize.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "cpu/swin/layer.h"
+#include "cpu/linear/layer.h"
 
 #include <algorithm>
 #include <bit>

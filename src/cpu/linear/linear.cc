@@ -1,4 +1,6 @@
-#include "cpu/swin/routines.h"
+#include "cpu/linear/linear.h"
+
+#include "cpu/linear/layer.h"
 
 namespace tilewright::detail {
 namespace {
