@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "core/check.h"
 #include "core/tensor_checks.h"
 #include "cpu/dispatch.h"
+#include "cpu/linear/calibration.h"
 #include "cpu/linear/quantize.h"
 #include "ops/layer.h"
 
@@ -22,18 +22,6 @@ std::size_t checked_count(Index channels) {
   require(channels >= 1 && channels <= most_channels, "Calibration: channels must be from 1 to ", most_channels,
           ", got ", channels);
   return static_cast<std::size_t>(channels);
-}
-
-/// Some rows of a tensor [...,channels], as float32.
-void read_rows(const Kernels& kernels, const ConstTensor& tensor, Range rows, float* to) {
-  const TensorDesc& desc = tensor.desc();
-  Converter(kernels, desc.dtype, DType::f32)
-      .gather({static_cast<std::byte*>(const_cast<void*>(tensor.data())),
-               rows_of(desc),
-               axis_of(desc, desc.rank() - 1),
-               rows,
-               {0, desc.shape.back()}},
-              to, desc.shape.back());
 }
 
 template <class T>
@@ -71,37 +59,7 @@ void Calibration::observe(const ConstTensor& x, const LayerNorm& norm) {
     check_float("x", x.desc());
     check_layer_norm(norm, width);
   });
-  const Kernels& kernels = kernels_for(Isa::automatic);
-  const std::vector<float> gamma = read_vector(kernels, norm.gamma);
-  const std::vector<float> beta = read_vector(kernels, norm.beta);
-  constexpr Index band = 16;
-  std::vector<float> values(static_cast<std::size_t>(band * width));
-  const Index rows = x.desc().element_count() / width;
-  for (Index top = 0; top < rows; top += band) {
-    const Index count = std::min(band, rows - top);
-    read_rows(kernels, x, {top, top + count}, values.data());
-    if (!gamma.empty()) {
-      kernels.normalize(DType::f32)({.from = values.data(),
-                                     .from_pitch = width,
-                                     .gamma = gamma.data(),
-                                     .beta = beta.data(),
-                                     .eps = static_cast<float>(norm.eps),
-                                     .to = values.data(),
-                                     .to_pitch = width,
-                                     .rows = count,
-                                     .columns = width});
-    }
-    for (const float* row = values.data(); row != values.data() + count * width; row += width) {
-      for (std::size_t channel = 0; channel < sums_.size(); ++channel) {
-        const float value = row[channel];
-        lowest_[channel] = std::min(lowest_[channel], value);
-        highest_[channel] = std::max(highest_[channel], value);
-        sums_[channel] += value;
-        squares_[channel] += static_cast<double>(value) * value;
-      }
-    }
-  }
-  rows_ += rows;
+  rows_ += observe_rows(kernels_for(Isa::automatic), x, norm, {lowest_, highest_, sums_, squares_});
 }
 
 QuantizedWeights Calibration::quantize(const ConstTensor& weight, const ConstTensor& bias) const {
@@ -119,19 +77,13 @@ QuantizedWeights Calibration::quantize(const ConstTensor& weight, const ConstTen
     require(all_finite(squares_), "the observed activations hold a NaN or an infinity");
 
     const Kernels& kernels = kernels_for(Isa::automatic);
-    std::vector<float> matrix(static_cast<std::size_t>(shape[0] * shape[1]));
-    read_rows(kernels, weight, {0, shape[0]}, matrix.data());
+    const std::vector<float> matrix = read_matrix(kernels, weight);
     std::vector<float> offsets = read_vector(kernels, bias);
     offsets.resize(static_cast<std::size_t>(shape[0]));
     require(all_finite(matrix), "weight holds a NaN or an infinity");
     require(all_finite(offsets), "bias holds a NaN or an infinity");
 
-    std::vector<ChannelStatistics> statistics;
-    for (std::size_t channel = 0; channel < sums_.size(); ++channel) {
-      const double mean = sums_[channel] / static_cast<double>(rows_);
-      statistics.push_back({lowest_[channel], highest_[channel], mean,
-                            std::max(0.0, squares_[channel] / static_cast<double>(rows_) - mean * mean)});
-    }
+    const std::vector<ChannelStatistics> statistics = statistics_of(lowest_, highest_, sums_, squares_, rows_);
     QuantizedWeights result =
         detail::quantize(statistics, rows_, matrix, offsets, kernels.bounded_i8.multiply != nullptr);
     require(all_finite(result.quant_scale) && all_finite(result.dequant_scale),
