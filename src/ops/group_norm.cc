@@ -2,8 +2,8 @@
 
 #include "core/check.h"
 #include "core/tensor_checks.h"
-#include "cpu/conv/methods.h"
 #include "cpu/dispatch.h"
+#include "cpu/norm/group_norm.h"
 #include "ops/volume.h"
 
 namespace tilewright {
@@ -24,25 +24,23 @@ Dims shape_of(const GroupNormConfig& config) {
 std::shared_ptr<const PlanImpl> plan(const GroupNormConfig& config) {
   const Kernels& kernels = kernels_for(config.isa);
   const Dims shape = shape_of(config);
-  ConvProblem problem = volume_problem({config.input, config.input_format, shape},
-                                       {config.output, config.output_format, shape}, config.norm.activation);
-  problem.groups = shape[1];
-  problem.input_norm = checked_norm(config.norm, shape);
-  problem.input_norm->activation = {};
+  GroupNormProblem problem{.input = volume_layout("input", {config.input, config.input_format, shape}),
+                           .output = volume_layout("output", {config.output, config.output_format, shape})};
+  check_writable("output", config.output);
+  problem.extents = {shape[0], shape[2], shape[3], shape[4]};
+  problem.channels = shape[1];
+  problem.norm = checked_norm(config.norm, shape);
   if (config.residual) problem.residual = volume_layout("residual", {*config.residual, config.output_format, shape});
   const Parameter::Role input_role =
       config.input_format == config.output_format ? Parameter::read_in_place : Parameter::input;
   return std::make_shared<PlanImpl>(name, kernels.isa,
                                     std::vector<Parameter>{{"input", config.input, input_role},
-                                                           no_parameter,
-                                                           no_parameter,
                                                            {"output", config.output, Parameter::output},
                                                            {"residual", config.residual, Parameter::read_in_place},
-                                                           no_parameter,
                                                            {"statistics", config.norm.statistics},
                                                            {"gamma", config.norm.gamma},
                                                            {"beta", config.norm.beta}},
-                                    plan_identity(problem, kernels));
+                                    plan_group_norm(problem, kernels));
 }
 
 }  // namespace
@@ -50,9 +48,8 @@ std::shared_ptr<const PlanImpl> plan(const GroupNormConfig& config) {
 GroupNorm::GroupNorm(const GroupNormConfig& config) : Plan(named(name, [&] { return plan(config); })) {}
 
 void GroupNorm::run(const GroupNormArgs& args, Workspace workspace, const Threads& threads) const {
-  impl().run({args.input, no_argument, no_argument, args.output, args.residual, no_argument, args.norm.statistics,
-              args.norm.gamma, args.norm.beta},
-             workspace, threads);
+  impl().run({args.input, args.output, args.residual, args.norm.statistics, args.norm.gamma, args.norm.beta}, workspace,
+             threads);
 }
 
 void GroupNorm::run(const GroupNormArgs& args, const Threads& threads) const {

@@ -114,8 +114,8 @@ void ConvRoutine::count(ConvJob job, Index channels, Index positions, const Stat
 Epilogue ConvRoutine::input_norm_of(const ConvJob& job, Index item) const {
   auto* buffer = reinterpret_cast<float*>(job.scratch.common);
   if (const std::optional<TensorDesc>& given = problem_.input_norm->statistics) {
-    return norm_->epilogue(job.operands, Statistics::of_item(*given, job.operands.data[input_statistics_operand], item),
-                           buffer);
+    return norm_->epilogue(job.operands.data[gamma_operand], job.operands.data[beta_operand],
+                           Statistics::of_item(*given, job.operands.data[input_statistics_operand], item), buffer);
   }
   const PerAxis<Index> extents{1, problem_.axes[1].input, problem_.axes[2].input, problem_.axes[3].input};
   ConvBox whole = whole_of(extents);
@@ -135,7 +135,7 @@ Epilogue ConvRoutine::input_norm_of(const ConvJob& job, Index item) const {
                   worker.sums + channels.begin);
     });
   });
-  return norm_->epilogue(job.operands, found, buffer);
+  return norm_->epilogue(job.operands.data[gamma_operand], job.operands.data[beta_operand], found, buffer);
 }
 
 void ConvRoutine::run_region(const Operands& operands, const ConvRegion& region, Workspace workspace,

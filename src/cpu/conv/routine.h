@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "core/parallel.h"
-#include "cpu/conv/norm.h"
 #include "cpu/conv/volumes.h"
+#include "cpu/norm_factors.h"
 
 namespace tilewright::detail {
 

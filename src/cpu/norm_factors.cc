@@ -1,4 +1,4 @@
-#include "cpu/conv/norm.h"
+#include "cpu/norm_factors.h"
 
 #include <cmath>
 
@@ -9,12 +9,13 @@ NormFactors::NormFactors(const Norm& norm, Index channels, const Kernels& kernel
   if (norm.beta) beta_ = {kernels, *norm.beta};
 }
 
-Epilogue NormFactors::epilogue(const Operands& operands, const Statistics& statistics, float* buffer) const {
+Epilogue NormFactors::epilogue(const std::byte* gamma_data, const std::byte* beta_data, const Statistics& statistics,
+                               float* buffer) const {
   float* minus_means = buffer;
   float* gains = buffer + channels_;
   float* offsets = gains + channels_;
-  const float* gamma = gamma_.read_floats(operands.data[ConvProblem::gamma_operand], {0, channels_}, gains);
-  const float* beta = beta_.read_floats(operands.data[ConvProblem::beta_operand], {0, channels_}, offsets);
+  const float* gamma = gamma_.read_floats(gamma_data, {0, channels_}, gains);
+  const float* beta = beta_.read_floats(beta_data, {0, channels_}, offsets);
   const auto mean_of = [&](Index channel) {
     return double{statistics.mean(channel)} + (statistics.mean_rests != nullptr ? statistics.mean_rests[channel] : 0);
   };

@@ -1,9 +1,8 @@
 // Turning statistics into the per-channel values that apply a Norm.
 #pragma once
 
-#include "core/routine.h"
 #include "cpu/gather.h"
-#include "problem/conv.h"
+#include "tilewright/conv3d.h"
 
 namespace tilewright::detail {
 
@@ -29,7 +28,8 @@ class NormFactors {
   /// The floats that epilogue() needs.
   [[nodiscard]] Index buffer_size() const { return 3 * channels_; }
   /// The result points into `buffer`.
-  Epilogue epilogue(const Operands& operands, const Statistics& statistics, float* buffer) const;
+  Epilogue epilogue(const std::byte* gamma_data, const std::byte* beta_data, const Statistics& statistics,
+                    float* buffer) const;
 
  private:
   const Norm& norm_;
