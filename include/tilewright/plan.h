@@ -70,7 +70,7 @@ class Plan {
   [[nodiscard]] Isa isa() const;
   /// Where its tensors, its workspace and its packed weights lie.
   [[nodiscard]] Device device() const;
-  /// The name of the method chosen, such as "direct".
+  /// The name of the algorithm chosen, such as "direct".
   [[nodiscard]] std::string_view algorithm() const;
   /// The largest piece of work that a thread takes at once, in words for people, such as "1056 rows x 384 columns".
   /// A small workspace or many threads cut it further. Empty if the method has no fixed tiles.

@@ -27,7 +27,7 @@ class Packing {
   virtual void pack(std::byte* weight, std::byte* to, const Threads& threads) const = 0;
 };
 
-/// One method of computing one validated problem.
+/// One algorithm, set up for one validated problem.
 class Routine {
  public:
   virtual ~Routine() = default;

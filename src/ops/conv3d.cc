@@ -2,7 +2,7 @@
 
 #include "core/check.h"
 #include "core/tensor_checks.h"
-#include "cpu/conv/methods.h"
+#include "cpu/conv/algorithms.h"
 #include "cpu/dispatch.h"
 #include "ops/volume.h"
 

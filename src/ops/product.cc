@@ -5,7 +5,7 @@
 #include "core/check.h"
 #include "core/tensor_checks.h"
 #include "cpu/dispatch.h"
-#include "cpu/matmul/methods.h"
+#include "cpu/matmul/algorithms.h"
 
 namespace tilewright::detail {
 namespace {

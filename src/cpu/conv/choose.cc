@@ -2,7 +2,7 @@
 #include <cmath>
 #include <functional>
 
-#include "cpu/conv/methods.h"
+#include "cpu/conv/algorithms.h"
 
 namespace tilewright::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "core/check.h"
-#include "cpu/conv/methods.h"
+#include "cpu/conv/algorithms.h"
 #include "cpu/conv/patch.h"
 #include "cpu/engine.h"
 

@@ -1,7 +1,7 @@
 #include <utility>
 
 #include "core/check.h"
-#include "cpu/conv/methods.h"
+#include "cpu/conv/algorithms.h"
 #include "cpu/conv/patch.h"
 #include "cpu/dispatch.h"
 #include "cpu/engine.h"

@@ -7,7 +7,7 @@
 #include <cstring>
 
 #include "core/check.h"
-#include "cpu/conv/methods.h"
+#include "cpu/conv/algorithms.h"
 #include "cpu/engine.h"
 
 namespace tilewright::detail {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/check.h"
-#include "cpu/conv/methods.h"
+#include "cpu/conv/algorithms.h"
 
 namespace tilewright::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include <cstring>
 
-#include "cpu/conv/methods.h"
+#include "cpu/conv/algorithms.h"
 #include "cpu/engine.h"
 
 namespace tilewright::detail {

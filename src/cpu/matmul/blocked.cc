@@ -6,7 +6,7 @@
 #include "core/parallel.h"
 #include "cpu/dispatch.h"
 #include "cpu/engine.h"
-#include "cpu/matmul/methods.h"
+#include "cpu/matmul/algorithms.h"
 
 namespace tilewright::detail {
 namespace {

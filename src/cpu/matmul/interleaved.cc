@@ -1,8 +1,8 @@
 // Where the batch is a tensor's innermost axis, each cache line holds one element of many products. A task turns the
-// same tile of a group of products into separate matrices with vector transposes, and gives those to another method.
+// same tile of a group of products into separate matrices with vector transposes, and gives those to another routine.
 #include "core/check.h"
 #include "core/parallel.h"
-#include "cpu/matmul/methods.h"
+#include "cpu/matmul/algorithms.h"
 
 namespace tilewright::detail {
 namespace {

@@ -1,6 +1,6 @@
 #include "core/check.h"
 #include "core/parallel.h"
-#include "cpu/matmul/methods.h"
+#include "cpu/matmul/algorithms.h"
 
 namespace tilewright::detail {
 namespace {

@@ -2,7 +2,7 @@
 #include "core/check.h"
 #include "core/parallel.h"
 #include "cpu/engine.h"
-#include "cpu/matmul/methods.h"
+#include "cpu/matmul/algorithms.h"
 
 namespace tilewright::detail {
 namespace {

@@ -2,7 +2,7 @@
 // code, and the bits, of a norm that is fused into one.
 #include "cpu/norm/group_norm.h"
 
-#include "cpu/conv/methods.h"
+#include "cpu/conv/algorithms.h"
 
 namespace tilewright::detail {
 namespace {

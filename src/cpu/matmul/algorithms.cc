@@ -1,4 +1,4 @@
-#include "cpu/matmul/methods.h"
+#include "cpu/matmul/algorithms.h"
 
 #include "core/check.h"
 #include "core/parallel.h"
