@@ -2,12 +2,12 @@
 // around the convolution are passes before and after it.
 #include <algorithm>
 
-#include "cpu/conv/problem.h"
 #include "cuda/convert.h"
 #include "cuda/cudnn_faults.h"
 #include "cuda/libraries.h"
 #include "cuda/norm.h"
 #include "cuda/routine.h"
+#include "problem/conv.h"
 
 namespace tilewright::detail::gpu {
 namespace {

@@ -1,8 +1,9 @@
 #include "tilewright/swin_block.h"
 
 #include "core/check.h"
+#include "cpu/swin/routines.h"
+#include "ops/activation.h"
 #include "ops/layer.h"
-#include "ops/volume.h"
 #include "ops/windows.h"
 
 namespace tilewright {
