@@ -108,11 +108,10 @@ def test_an_interrupt_at_any_line_loses_nothing():
 
     model, x = net(forward), X[:1, :, :2, :2, :2]
     fast, expected = tw.torch.optimize(model), model(x)
-    for stop in itertools.count():
-        lines, fast.was_interrupted = itertools.count(), False
+    stop, fast.was_interrupted = -1, True
+    while fast.was_interrupted:
+        stop, lines, fast.was_interrupted = stop + 1, itertools.count(), False
         assert_same(fast(x), expected)
-        if not fast.was_interrupted:
-            break
     assert stop > 100
 
 

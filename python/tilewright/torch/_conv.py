@@ -86,8 +86,8 @@ def _require(holds: object) -> None:
         raise _MisfitError
 
 
-def _per_axis(values: Any, least: int) -> list[int]:
-    values = list(values) if isinstance(values, tuple | list) else [values]
+def _per_axis(given: Any, least: int) -> list[int]:
+    values = list(given) if isinstance(given, tuple | list) else [given]
     _require(len(values) in (1, 3) and all(type(n) is int and least <= n <= _LARGEST_STEP for n in values))
     return values * (3 // len(values))
 

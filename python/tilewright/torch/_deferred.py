@@ -87,7 +87,7 @@ class Recording:
     def new_tensor(self, node: Node, strides: Sequence[int], like: Tensor) -> Tensor:
         """`like` gives the class and the attributes."""
         with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_KEY_SET):
-            tensor = Tensor._make_subclass(_deferred_class(type(like)), torch.empty(0, device="cpu"))
+            tensor = Tensor._make_subclass(_deferred_class(like.__class__), torch.empty(0, device="cpu"))
             hollow = Tensor._make_wrapper_subclass(
                 _Hollow, node.shape, strides, dtype=node.dtype, device="cpu", _extra_dispatch_keys=_KEY_SET
             )

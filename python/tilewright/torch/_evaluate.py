@@ -40,7 +40,8 @@ def _needs_statistics(node: Node) -> bool:
 
 def _convolve(node: Node, step: Convolve, out: Tensor) -> None:
     operands = step.source.tensor, step.filters.weight, step.filters.bias
-    arguments = step.geometry.arguments() | {"algorithm": step.algorithm, "activation": step.activation}
+    arguments = step.geometry.arguments()
+    arguments.update(algorithm=step.algorithm, activation=step.activation)
     if step.geometry.transposed:
         tw.conv_transpose3d(*operands, **arguments, out=out)
     else:

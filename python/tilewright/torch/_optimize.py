@@ -146,7 +146,7 @@ def optimize(
     arguments, or a mapping of keyword arguments. With `fuse=False` each convolution runs by itself, at once.
 
     The "auto" `algorithm` uses Winograd's method, which turns an exact zero beside large values into about 1e-5 of
-    them, overflows on inputs from about 1e36, and spreads a NaN over its tile. "direct" does none of this, and is slower.
+    them, overflows on inputs from about 1e36, and spreads a NaN over its tile. The slower "direct" does none of this.
 
     `freeze=True` promises that the weights will not change, so calls do not check them and no second copy is kept.
     `inplace=True` changes and returns `model` itself. If this raises, it is left as it was.

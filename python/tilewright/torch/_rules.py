@@ -1,4 +1,4 @@
-"""The values of the torch functions that work on deferred tensors. Whatever a rule is not sure of, it leaves to PyTorch.
+"""The values of the torch functions that work on deferred tensors. What a rule is not sure of, it leaves to PyTorch.
 
 A rule changes nothing and need not check what PyTorch checks: its node is used only if PyTorch accepts the call.
 """

@@ -5,7 +5,7 @@ memory, their gaps and their extents of one. That is all that PyTorch's kernels 
 for convolutions, which have a question of their own. Meta tensors would not do: their strides are not always the CPU's.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tilewright.torch._tensors import tensors_in
 
-#: The axes, counted from the last, that a miniature must keep whole because the function's other arguments refer to them.
+#: The axes, counted from the last, that a miniature keeps whole because the other arguments refer to them.
 CHANNELS, SPACE, NO_AXES = (-4,), (-3, -2, -1), ()
 
 _SCALARS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.memory_format)
@@ -59,7 +59,7 @@ class Answer(NamedTuple):
         return rescaled(self.shape, self.strides, shape)
 
 
-def _describe(value: Any, whole: Sequence[int]) -> Hashable:
+def _describe(value: Any, whole: Sequence[int]) -> Any:
     """With the types, since 1, 1.0 and True are equal as keys."""
     if isinstance(value, Tensor):
         rank = value.ndim
