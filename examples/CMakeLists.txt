@@ -13,7 +13,7 @@ elseif(TILEWRIGHT_COMPAT)
 endif()
 
 foreach(name batch_matmul conv3d conv_transpose3d matmul swin_attention_quant swin_block swin_ln_qkv_quant
-             trans_data transpose_batch_matmul unet_block)
+             trans_data transpose_batch_matmul unet unet_block)
   add_executable(${name}_example ${name}.cc)
   target_link_libraries(${name}_example PRIVATE tilewright::tilewright)
   if(PROJECT_IS_TOP_LEVEL OR TILEWRIGHT_TESTS)

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.cc core/platform/*.cc cpu/*.cc cpu/*/*.cc ops/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cc core/platform/*.cc cpu/*.cc cpu/*/*.cc ops/*.cc graph/*.cc)
 add_library(tilewright STATIC ${sources})
 add_library(tilewright::tilewright ALIAS tilewright)
 target_include_directories(tilewright

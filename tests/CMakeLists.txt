@@ -10,10 +10,9 @@ if(NOT GTest_FOUND)
 endif()
 
 # The oracle sees the library's enums, but does not link it.
-add_library(tilewright_reference STATIC
-  reference/activation.cc reference/array.cc reference/conv3d.cc reference/conv_transpose3d.cc reference/formats.cc
-  reference/layer.cc reference/matmul.cc reference/norm.cc reference/numbers.cc reference/swin.cc reference/windows.cc
-  reference/attention_quant.cc)
+file(GLOB reference_sources CONFIGURE_DEPENDS reference/*.cc)
+list(FILTER reference_sources EXCLUDE REGEX "_test.cc$")
+add_library(tilewright_reference STATIC ${reference_sources})
 target_include_directories(tilewright_reference PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(tilewright_reference PUBLIC cxx_std_20)
 target_compile_options(tilewright_reference PRIVATE -O2)
@@ -24,11 +23,9 @@ target_link_libraries(tilewright_test_support PUBLIC tilewright::tilewright tile
 target_compile_options(tilewright_test_support PRIVATE -O2)
 
 # Random problems for every operator, and the harness that runs them.
-add_library(tilewright_test_problems STATIC
-  support/differential.cc support/expected.cc support/problem.cc support/refusal.cc support/winograd_tiles.cc
-  support/problems/any.cc support/problems/conv3d.cc support/problems/conv_transpose3d.cc support/problems/group_norm.cc
-  support/problems/matmul.cc support/problems/swin.cc support/problems/trans_data.cc support/problems/volume.cc
-  support/problems/attention.cc support/problems/attention_quant.cc support/problems/layer.cc support/problems/windows.cc)
+file(GLOB problem_sources CONFIGURE_DEPENDS support/problems/*.cc)
+add_library(tilewright_test_problems STATIC ${problem_sources}
+  support/differential.cc support/expected.cc support/problem.cc support/refusal.cc support/winograd_tiles.cc)
 target_link_libraries(tilewright_test_problems PUBLIC tilewright_test_support)
 if(NOT TILEWRIGHT_SANITIZE)
   target_compile_options(tilewright_test_problems PUBLIC -O1)
@@ -63,6 +60,8 @@ tilewright_add_test(conv3d_fused ops/conv3d_fused_test.cc ops/concatenation_test
 tilewright_add_test(conv3d_tile ops/conv3d_tile_test.cc)
 tilewright_add_test(conv_transpose3d ops/conv_transpose3d_test.cc)
 tilewright_add_test(group_norm ops/group_norm_test.cc ops/activation_test.cc)
+tilewright_add_test(layers ops/layers_test.cc)
+tilewright_add_test(graph graph/network_test.cc graph/weight_store_test.cc)
 tilewright_add_test(swin ops/swin_ln_qkv_quant_test.cc ops/window_attention_test.cc ops/swin_attention_quant_test.cc)
 tilewright_add_test(swin_block ops/linear_test.cc ops/swin_block_test.cc ops/calibration_test.cc)
 tilewright_add_test(differential differential/differential_test.cc differential/draws.cc differential/kernel_counts.cc)

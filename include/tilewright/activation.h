@@ -12,11 +12,14 @@ struct Activation {
   enum class Kind : std::uint8_t {
     none,
     relu,
-    leaky_relu,  ///< x, or slope * x where x is negative
-    silu,        ///< x / (1 + exp(-x))
-    gelu,        ///< x / 2 * (1 + erf(x / sqrt(2)))
-    sigmoid,     ///< 1 / (1 + exp(-x))
-    elu,         ///< x, or slope * (exp(x) - 1) where x is negative
+    leaky_relu,   ///< x, or slope * x where x is negative
+    silu,         ///< x / (1 + exp(-x))
+    gelu,         ///< x / 2 * (1 + erf(x / sqrt(2)))
+    sigmoid,      ///< 1 / (1 + exp(-x))
+    elu,          ///< x, or slope * (exp(x) - 1) where x is negative
+    relu6,        ///< x, kept from 0 to 6
+    hardsigmoid,  ///< relu6(x + 3) / 6
+    hardswish,    ///< x * hardsigmoid(x)
   };
 
   struct Traits {
@@ -42,6 +45,12 @@ struct Activation {
         return {"sigmoid", "", unread};
       case Kind::elu:
         return {"elu", "alpha", 1};
+      case Kind::relu6:
+        return {"relu6", "", unread};
+      case Kind::hardsigmoid:
+        return {"hardsigmoid", "", unread};
+      case Kind::hardswish:
+        return {"hardswish", "", unread};
     }
     return {"", "", unread};
   }

@@ -8,6 +8,7 @@
 #include "tilewright/format.h"
 #include "tilewright/group_norm.h"
 #include "tilewright/plan.h"
+#include "tilewright/sizes.h"
 
 namespace tilewright {
 
@@ -39,7 +40,7 @@ enum class ConvAlgorithm : std::uint8_t {
 
 /// Cross-correlation plus bias, with the argument meanings of torch.nn.functional.conv3d, and the layers around it:
 ///
-///   output = activation(convolution(input_norm(input)) + bias + residual)
+///   output = activation((convolution(upsample(input_norm(input))) + bias) * scale + shift + residual)
 ///
 /// Each tensor may be of any float type. Padding channels of an NDC1HWC0 output are written as zero; those of an input
 /// are never read. An output that is a slice of a larger tensor concatenates at no cost.
@@ -64,6 +65,14 @@ struct Conv3dConfig {
   std::optional<TensorDesc> statistics{};
   std::optional<Norm> input_norm{};  ///< the zero padding is added after it; without statistics, it costs a pass
   bool tf32 = false;                 ///< a GPU may round float32 factors to 11 bits, to use its tensor cores
+
+  // The rest is for the CPU only.
+  std::array<PadMode, 3> padding_mode{};  ///< for each axis; the constant is zero
+  Size3 upsample = 1;                     ///< how often each input position is repeated, before the padding
+  bool scaled = false;                    ///< whether a run is given a scale and a shift
+  /// From 0 to 1: how much of the time for packing the weight the automatic choice counts. Raise it for a weight that
+  /// is not kept packed, or to favour algorithms whose packed weights are small.
+  double packing_share = 0;
 };
 
 struct Conv3dArgs {
@@ -74,6 +83,8 @@ struct Conv3dArgs {
   ConstTensor residual{};
   Tensor statistics{};
   NormArgs input_norm{};
+  ConstTensor scale{};  ///< these two are dense float32 [Cout]
+  ConstTensor shift{};
 };
 
 /// One block of one batch item's output.
@@ -98,7 +109,7 @@ class Conv3d : public WeightedPlan {
   /// Computes one block on the calling thread, with the bits that run() gives it. `args` are the whole tensors. No
   /// output outside the block is touched, except that a block with the last channel also zeroes its padding channels.
   /// Only the block must not overlap the other arguments. workspace(Threads(1)) gives the sizes.
-  /// A plan that writes statistics has no tiles, and one with a residual or an activation cannot accumulate.
+  /// A plan that writes statistics has no tiles, and one with a residual, a scale or an activation cannot accumulate.
   void run_tile(const Conv3dArgs& args, const Conv3dTile& tile, Workspace workspace) const;
   void run_tile(const Conv3dArgs& args, const Conv3dTile& tile) const;
 };

@@ -24,6 +24,7 @@ struct ConvTranspose3dConfig {
   Activation activation{};
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;  ///< automatic or direct
   Isa isa = Isa::automatic;
+  bool scaled = false;  ///< whether a run is given a scale and a shift, which come before the activation
 };
 
 struct ConvTranspose3dArgs {
@@ -31,6 +32,8 @@ struct ConvTranspose3dArgs {
   Weight weight{};
   ConstTensor bias{};
   Tensor output{};
+  ConstTensor scale{};  ///< these two are dense float32 [Cout]
+  ConstTensor shift{};
 };
 
 class ConvTranspose3d : public WeightedPlan {

@@ -20,6 +20,7 @@
 namespace tilewright {
 
 namespace detail {
+class PlanFacts;
 class PlanImpl;
 struct PackedData;
 }  // namespace detail
@@ -77,11 +78,13 @@ class Plan {
   [[nodiscard]] std::string tiles() const;
 
  protected:
-  explicit Plan(std::shared_ptr<const detail::PlanImpl> impl) : impl_(std::move(impl)) {}
-  [[nodiscard]] const detail::PlanImpl& impl() const { return *impl_; }
+  explicit Plan(std::shared_ptr<const detail::PlanFacts> facts) : facts_(std::move(facts)) {}
+  [[nodiscard]] const detail::PlanFacts& facts() const { return *facts_; }
+  /// For an operator's plan.
+  [[nodiscard]] const detail::PlanImpl& impl() const;
 
  private:
-  std::shared_ptr<const detail::PlanImpl> impl_;
+  std::shared_ptr<const detail::PlanFacts> facts_;
 };
 
 /// A plan with a weight that can be packed once. Packing never changes the bits of a result.
@@ -93,6 +96,10 @@ class WeightedPlan : public Plan {
   /// from, so on the CPU the keys differ if plans read that tensor differently: transposed, in another format, or with
   /// other batch axes broadcast. Keys hold within one process only.
   [[nodiscard]] const std::string& packing_key() const;
+  /// On the CPU, the size of what pack() returns.
+  [[nodiscard]] std::size_t packed_bytes() const;
+  /// What workspace() gives, without the room that only a weight which is not packed can use.
+  [[nodiscard]] WorkspaceSize workspace_when_packed(const Threads& threads = {}) const;
 
  protected:
   using Plan::Plan;

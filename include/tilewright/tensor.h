@@ -56,6 +56,10 @@ struct TensorDesc {
   [[nodiscard]] std::int64_t element_count() const;
   /// The view whose axis i is this one's axis order[i], as in numpy.transpose.
   [[nodiscard]] TensorDesc permuted(const Dims& order) const;
+  /// The dense tensor of this shape whose axis 1 is innermost, and whose other axes are in their order.
+  [[nodiscard]] TensorDesc channels_last() const;
+  /// Whether its elements fill one stretch of memory, from the first on, with its axes in any order.
+  [[nodiscard]] bool is_dense() const;
   /// The same view of memory on that device.
   [[nodiscard]] TensorDesc on(Device place) const;
 

@@ -1,6 +1,5 @@
 #include "core/scratch.h"
 
-#include <sys/mman.h>
 #include <cstdlib>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include <utility>
 
 #include "core/check.h"
+#include "core/platform/pages.h"
 
 namespace tilewright::detail {
 namespace {
@@ -64,14 +64,9 @@ Scratch::Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, boo
 void FreeAligned::operator()(std::byte* bytes) const { std::free(bytes); }
 
 AlignedBytes allocate(std::size_t size) {
-  // Large pages spare the address translation of weights and workspaces that are streamed through again and again.
-  constexpr std::size_t large_page = 2 << 20;
-  const bool large = size >= large_page;
   void* bytes = nullptr;
-  if (posix_memalign(&bytes, large ? large_page : cache_line, size) != 0) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  if (large) madvise(bytes, size / large_page * large_page, MADV_HUGEPAGE);
-#endif
+  if (posix_memalign(&bytes, size >= large_page ? large_page : cache_line, size) != 0) throw std::bad_alloc();
+  advise_large_pages(bytes, size);
   return AlignedBytes(static_cast<std::byte*>(bytes));
 }
 

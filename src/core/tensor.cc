@@ -50,6 +50,23 @@ TensorDesc TensorDesc::permuted(const Dims& order) const {
   return view;
 }
 
+TensorDesc TensorDesc::channels_last() const {
+  TensorDesc desc = TensorDesc(dtype, shape).on(device);
+  if (rank() < 3 || element_count() == 0) return desc;
+  for (int axis = 2; axis < rank(); ++axis) desc.strides[axis] *= shape[1];
+  desc.strides[1] = 1;
+  return desc;
+}
+
+bool TensorDesc::is_dense() const {
+  std::int64_t stride = 1;
+  for (const std::int64_t axis : detail::innermost_first(*this)) {
+    if (strides[static_cast<int>(axis)] != stride) return element_count() == 0;
+    stride *= shape[static_cast<int>(axis)];
+  }
+  return true;
+}
+
 TensorDesc TensorDesc::on(Device place) const {
   TensorDesc view = *this;
   view.device = place;

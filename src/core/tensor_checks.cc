@@ -89,6 +89,19 @@ bool same_view(const TensorDesc& a, const TensorDesc& b) {
   return same_strides || is_empty(a);
 }
 
+Dims innermost_first(const TensorDesc& desc) {
+  Dims axes;
+  for (int axis = desc.rank(); axis-- > 0;) {
+    if (desc.shape[axis] == 1) continue;
+    const auto is_coarser = [&](Index other) {
+      return std::abs(desc.strides[static_cast<int>(other)]) > std::abs(desc.strides[axis]);
+    };
+    axes.push_back(axis);
+    for (int at = axes.size() - 1; at > 0 && is_coarser(axes[at - 1]); --at) std::swap(axes[at], axes[at - 1]);
+  }
+  return axes;
+}
+
 Range byte_span(const TensorDesc& desc) {
   if (is_empty(desc)) return {};
   return span_within(desc, std::numeric_limits<Index>::max());

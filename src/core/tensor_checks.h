@@ -29,6 +29,9 @@ void check_writable(std::string_view name, const TensorDesc& desc);
 /// Whether both place the same elements at the same offsets. Strides that are never stepped along do not count.
 bool same_view(const TensorDesc& a, const TensorDesc& b);
 
+/// The axes with an extent other than 1, from the shortest stride to the longest.
+Dims innermost_first(const TensorDesc& desc);
+
 /// The bytes from a tensor's lowest element to the end of its highest, counted from its data pointer.
 Range byte_span(const TensorDesc& desc);
 

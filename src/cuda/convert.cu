@@ -23,6 +23,12 @@ TILEWRIGHT_DEVICE float activated(float x, const Activation& activation) {
       return 1 / (1 + expf(-x));
     case Activation::Kind::elu:
       return x < 0 ? activation.slope * expm1f(x) : x;
+    case Activation::Kind::relu6:
+      return x < 0 ? 0 : (x > 6 ? 6 : x);
+    case Activation::Kind::hardsigmoid:
+      return x <= -3 ? 0 : (x >= 3 ? 1 : (x + 3) / 6);
+    case Activation::Kind::hardswish:
+      return x * (x <= -3 ? 0 : (x >= 3 ? 1 : (x + 3) / 6));
   }
   return x;
 }

@@ -1,9 +1,12 @@
 #include "tilewright/conv3d.h"
 
+#include <utility>
+
 #include "core/check.h"
 #include "core/tensor_checks.h"
 #include "cpu/conv/algorithms.h"
 #include "cpu/dispatch.h"
+#include "ops/conv.h"
 #include "ops/volume.h"
 
 namespace tilewright {
@@ -44,12 +47,16 @@ Shapes shapes_of(const Conv3dConfig& config) {
   check_steps("dilation", config.dilation, 1);
   check_steps("padding", config.padding.before, 0);
   check_steps("padding", config.padding.after, 0);
+  check_steps("upsample", config.upsample, 1);
   const Dims weight = weight_shape_of(config);
   const Dims input = input_shape_of(config, weight);
   Dims output{input[0], weight[0]};
   for (std::size_t axis = 0; axis < 3; ++axis) {
     const int position = static_cast<int>(axis) + 2;
-    const Index padded = input[position] + config.padding.before[axis] + config.padding.after[axis];
+    const Index repeated = checked_mul(input[position], config.upsample[axis]);
+    require(repeated <= max_elements, "upsample ", dims_of(config.upsample), " is too large for input ", input);
+    check_padding(config.padding_mode[axis], config.padding.before[axis], config.padding.after[axis], repeated);
+    const Index padded = repeated + config.padding.before[axis] + config.padding.after[axis];
     require(padded > 0 && weight[position] - 1 <= (padded - 1) / config.dilation[axis],
             "the kernel of a weight of shape ", weight, " with dilation ", dims_of(config.dilation),
             " must fit in the padded input, got an extent of ", padded, " on axis ", "DHW"[axis], " of input ", input);
@@ -58,7 +65,11 @@ Shapes shapes_of(const Conv3dConfig& config) {
   return {input, weight, output};
 }
 
-ConvProblem problem_of(const Conv3dConfig& config) {
+}  // namespace
+
+Dims detail::output_shape_of(const Conv3dConfig& config) { return shapes_of(config).output; }
+
+ConvProblem detail::problem_of(const Conv3dConfig& config) {
   const Shapes shapes = shapes_of(config);
   ConvProblem problem = volume_problem({config.input, config.input_format, shapes.input},
                                        {config.output, config.output_format, shapes.output}, config.activation);
@@ -75,6 +86,14 @@ ConvProblem problem_of(const Conv3dConfig& config) {
     along.stride = config.stride[axis];
     along.dilation = along.kernel > 1 ? config.dilation[axis] : 1;
     along.padding = config.padding.before[axis];
+    AxisSource& source = problem.sources[axis + 1];
+    source = {along.input, config.upsample[axis]};
+    along.input *= source.repeat;
+    const Index added = along.padding + config.padding.after[axis];
+    if (config.padding_mode[axis] == PadMode::constant || added == 0) continue;
+    source.mode = config.padding_mode[axis];
+    source.before = std::exchange(along.padding, 0);
+    along.input += added;
   }
 
   if (config.residual)
@@ -91,8 +110,16 @@ ConvProblem problem_of(const Conv3dConfig& config) {
           "shape ",
           shapes.weight, ", stride ", dims_of(config.stride), " and dilation ", dims_of(config.dilation));
   problem.algorithm = config.algorithm;
+  require(config.packing_share >= 0 && config.packing_share <= 1, "packing_share must be from 0 to 1, got ",
+          config.packing_share);
+  problem.packing_share = config.packing_share;
+  problem.scales = config.scaled ? problem.outputs() : 0;
+  require(config.input.device == Device::cpu || (problem.has_plain_sources() && !config.scaled),
+          "on a GPU there is no upsample, no scale, and no padding but zeros");
   return problem;
 }
+
+namespace {
 
 Parameter weight_of(const Conv3dConfig& config) {
   const Format format = config.weight_format;
@@ -113,13 +140,15 @@ std::shared_ptr<const PlanImpl> plan(const Conv3dConfig& config) {
                                           {"statistics", config.statistics, Parameter::output},
                                           {"input_norm.statistics", norm.statistics},
                                           {"input_norm.gamma", norm.gamma},
-                                          {"input_norm.beta", norm.beta}};
+                                          {"input_norm.beta", norm.beta},
+                                          {"scale", factors_of(problem)},
+                                          {"shift", factors_of(problem)}};
   return std::make_shared<PlanImpl>(
       name, kernels.isa, parameters,
       device_of(parameters) == Device::cuda ? gpu::plan_conv3d(problem, config.tf32) : plan_conv3d(problem, kernels));
 }
 
-std::array<Argument, 9> arguments_of(const Conv3dArgs& args) {
+std::array<Argument, 11> arguments_of(const Conv3dArgs& args) {
   return {args.input,
           args.weight,
           args.bias,
@@ -128,13 +157,16 @@ std::array<Argument, 9> arguments_of(const Conv3dArgs& args) {
           args.statistics,
           args.input_norm.statistics,
           args.input_norm.gamma,
-          args.input_norm.beta};
+          args.input_norm.beta,
+          args.scale,
+          args.shift};
 }
 
 void check_tile(const ConvProblem& problem, const Conv3dTile& tile) {
   require(!problem.statistics, "a plan that writes statistics cannot run a tile");
-  require(!tile.accumulate || (!problem.residual && problem.activation.kind == Activation::Kind::none),
-          "a tile cannot accumulate when the plan has a residual or an activation");
+  require(!tile.accumulate ||
+              (!problem.residual && problem.scales == 0 && problem.activation.kind == Activation::Kind::none),
+          "a tile cannot accumulate when the plan has a residual, a scale or an activation");
   const Index batch = problem.axes[batch_axis].output;
   require(tile.batch >= 0 && tile.batch < batch, "the tile's batch item must be from 0 to below ", batch, ", got ",
           tile.batch);
@@ -189,7 +221,7 @@ Padding3 Padding3::same(const Size3& kernel, const Size3& dilation) {
 Conv3d::Conv3d(const Conv3dConfig& config) : WeightedPlan(named(name, [&] { return plan(config); })) {}
 
 Dims Conv3d::output_shape(const Conv3dConfig& config) {
-  return named(name, [&] { return shapes_of(config).output; });
+  return named(name, [&] { return output_shape_of(config); });
 }
 
 void Conv3d::run(const Conv3dArgs& args, Workspace workspace, const Threads& threads) const {

@@ -4,6 +4,7 @@
 #include "core/tensor_checks.h"
 #include "cpu/conv/transposed.h"
 #include "cpu/dispatch.h"
+#include "ops/conv.h"
 #include "ops/volume.h"
 
 namespace tilewright {
@@ -53,7 +54,11 @@ Dims shape_of(const Config& config, const Dims& input) {
   return output;
 }
 
-ConvProblem problem_of(const Config& config) {
+}  // namespace
+
+Dims detail::output_shape_of(const Config& config) { return shape_of(config, input_shape_of(config)); }
+
+ConvProblem detail::problem_of(const Config& config) {
   const Dims input = input_shape_of(config);
   const Dims output = shape_of(config, input);
   const TensorDesc& weight = config.weight;
@@ -71,6 +76,7 @@ ConvProblem problem_of(const Config& config) {
       .groups_per_set = config.groups,
       .group_inputs = problem.group_inputs};
   problem.bias = bias_of(config.bias, output[1]);
+  problem.scales = config.scaled ? output[1] : 0;
   for (std::size_t axis = 0; axis < 3; ++axis) {
     ConvAxis& along = problem.axes[axis + 1];
     along.kernel = weight.shape[static_cast<int>(axis) + 2];
@@ -81,15 +87,18 @@ ConvProblem problem_of(const Config& config) {
   return problem;
 }
 
+namespace {
+
 std::shared_ptr<const PlanImpl> plan(const Config& config) {
   const Kernels& kernels = kernels_for(config.isa);
   const ConvProblem problem = problem_of(config);
-  return std::make_shared<PlanImpl>(name, kernels.isa,
-                                    std::vector<Parameter>{{"input", config.input},
-                                                           weight_parameter("weight", config.weight, {1, 0, 2, 3, 4}),
-                                                           {"bias", config.bias},
-                                                           {"output", config.output, Parameter::output}},
-                                    plan_conv_transpose3d(problem, kernels));
+  std::vector<Parameter> parameters{{"input", config.input},
+                                    weight_parameter("weight", config.weight, {1, 0, 2, 3, 4}),
+                                    {"bias", config.bias},
+                                    {"output", config.output, Parameter::output}};
+  parameters.resize(ConvProblem::scale_operand, no_parameter);
+  parameters.insert(parameters.end(), {{"scale", factors_of(problem)}, {"shift", factors_of(problem)}});
+  return std::make_shared<PlanImpl>(name, kernels.isa, parameters, plan_conv_transpose3d(problem, kernels));
 }
 
 }  // namespace
@@ -97,11 +106,13 @@ std::shared_ptr<const PlanImpl> plan(const Config& config) {
 ConvTranspose3d::ConvTranspose3d(const Config& config) : WeightedPlan(named(name, [&] { return plan(config); })) {}
 
 Dims ConvTranspose3d::output_shape(const Config& config) {
-  return named(name, [&] { return shape_of(config, input_shape_of(config)); });
+  return named(name, [&] { return output_shape_of(config); });
 }
 
 void ConvTranspose3d::run(const ConvTranspose3dArgs& args, Workspace workspace, const Threads& threads) const {
-  impl().run({args.input, args.weight, args.bias, args.output}, workspace, threads);
+  const ConstTensor& none = no_argument;
+  impl().run({args.input, args.weight, args.bias, args.output, none, none, none, none, none, args.scale, args.shift},
+             workspace, threads);
 }
 
 void ConvTranspose3d::run(const ConvTranspose3dArgs& args, const Threads& threads) const {

@@ -76,7 +76,6 @@ std::byte* PlanImpl::check_tensor(std::size_t position, const ConstTensor& tenso
   alignas(cache_line) static std::byte nowhere;
   if (tensor.data() == nullptr) return &nowhere;
   if (!empty) check_address(parameter.name, tensor);
-  if (parameter.role == Parameter::scale) check_scale_words(parameter.name, tensor);
   return static_cast<std::byte*>(const_cast<void*>(tensor.data()));
 }
 
@@ -124,6 +123,11 @@ Operands PlanImpl::check(Arguments arguments, Workspace workspace, std::optional
     ++position;
   }
   check_overlaps(operands, workspace, written);
+  for (position = 0; position < arguments.size(); ++position) {
+    const Parameter& parameter = parameters_[position];
+    if (parameter.role == Parameter::scale && spans_[position].size() > 0)
+      check_scale_words(parameter.name, arguments[position].tensor);
+  }
   return operands;
 }
 
@@ -165,16 +169,28 @@ PackedWeight PlanImpl::pack(const ConstTensor& weight, const Threads& threads) c
 const std::string& PackedWeight::key() const { return data_->key; }
 std::size_t PackedWeight::size_bytes() const { return data_->size; }
 
-WorkspaceSize Plan::workspace(const Threads& threads) const { return impl().workspace(threads); }
-Isa Plan::isa() const { return impl().isa(); }
-Device Plan::device() const { return impl().device(); }
-std::string_view Plan::algorithm() const { return impl().routine().name(); }
-std::string Plan::tiles() const { return impl().routine().tiles(); }
+WorkspaceSize Plan::workspace(const Threads& threads) const { return facts().workspace(threads); }
+Isa Plan::isa() const { return facts().isa(); }
+Device Plan::device() const { return facts().device(); }
+std::string_view Plan::algorithm() const { return facts().algorithm(); }
+std::string Plan::tiles() const { return facts().tiles(); }
+const detail::PlanImpl& Plan::impl() const { return static_cast<const detail::PlanImpl&>(facts()); }
 
 PackedWeight WeightedPlan::pack(const ConstTensor& weight, const Threads& threads) const {
   return impl().pack(weight, threads);
 }
 
 const std::string& WeightedPlan::packing_key() const { return impl().packing_key(); }
+
+std::size_t WeightedPlan::packed_bytes() const {
+  const detail::Packing* packing = impl().routine().packing();
+  return packing != nullptr ? static_cast<std::size_t>(packing->size()) : 0;
+}
+
+WorkspaceSize WeightedPlan::workspace_when_packed(const Threads& threads) const {
+  detail::ScratchNeeds needs = impl().routine().needs();
+  needs.shared = 0;
+  return needs.total(threads.count());
+}
 
 }  // namespace tilewright

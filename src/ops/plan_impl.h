@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/plan_facts.h"
 #include "core/routine.h"
 #include "cuda/backend.h"
 #include "tilewright/format.h"
@@ -55,16 +56,18 @@ struct Argument {
 };
 using Arguments = std::span<const Argument>;
 
-class PlanImpl {
+class PlanImpl final : public PlanFacts {
  public:
   /// Parameters are in the order of the routine's operands.
   PlanImpl(std::string_view name, Isa isa, std::vector<Parameter> parameters, std::unique_ptr<Routine> routine);
 
-  [[nodiscard]] Isa isa() const { return isa_; }
-  [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] Isa isa() const override { return isa_; }
+  [[nodiscard]] Device device() const override { return device_; }
+  [[nodiscard]] std::string_view algorithm() const override { return routine_->name(); }
+  [[nodiscard]] std::string tiles() const override { return routine_->tiles(); }
   [[nodiscard]] const Routine& routine() const { return *routine_; }
   [[nodiscard]] const std::string& packing_key() const { return packing_key_; }
-  [[nodiscard]] WorkspaceSize workspace(const Threads& threads) const { return needs_.total(threads.count()); }
+  [[nodiscard]] WorkspaceSize workspace(const Threads& threads) const override { return needs_.total(threads.count()); }
 
   /// Throws unless the arguments are those planned for, and nothing that is written overlaps anything else.
   /// `written` narrows the output to those bytes, counted from its data pointer.

@@ -20,6 +20,45 @@ void check_format(std::string_view parameter, Format format, Format blocked) {
           " must be NCDHW, NDHWC or ", name_of(blocked), ", got ", name_of(format));
 }
 
+void check_padding(PadMode mode, Index before, Index after, Index extent) {
+  require(mode <= PadMode::circular, "unknown padding mode ", static_cast<int>(mode));
+  if (mode == PadMode::constant || (before == 0 && after == 0)) return;
+  const Index most = mode == PadMode::reflect ? extent - 1 : (mode == PadMode::circular ? extent : max_elements);
+  require(extent > 0 && std::min(before, after) >= 0 && std::max(before, after) <= most, name_of(mode),
+          " padding of an extent of ", extent, " must be from 0 to ", extent > 0 ? most : 0, ", got ", before, " and ",
+          after);
+}
+
+void check_spatial(std::string_view name, const TensorDesc& desc) {
+  check_desc(name, desc);
+  require(desc.rank() >= 3 && desc.rank() <= 5, name, " must be [N,C] and one to three spatial axes, got shape ",
+          desc.shape);
+}
+
+TensorDesc as_volume(const TensorDesc& desc) {
+  TensorDesc volume(desc.dtype, {1, 1, 1, 1, 1}, {0, 0, 0, 0, 0});
+  for (int axis = 0; axis < desc.rank(); ++axis) {
+    const int place = axis < 2 ? axis : axis + 5 - desc.rank();
+    volume.shape[place] = desc.shape[axis];
+    volume.strides[place] = desc.strides[axis];
+  }
+  return volume.on(desc.device);
+}
+
+Size3 per_axis(std::string_view parameter, const Sizes& values, int axes, Index neutral) {
+  require(values.size() == 1 || values.size() == axes, parameter, " must have 1 or ", axes, " values, got ", values);
+  Size3 all = neutral;
+  for (int axis = 0; axis < axes; ++axis)
+    all[static_cast<std::size_t>(3 - axes + axis)] = values[values.size() == 1 ? 0 : axis];
+  return all;
+}
+
+Dims with_rank(const Dims& volume, int rank) {
+  Dims shape{volume[0], volume[1]};
+  for (int axis = 7 - rank; axis < 5; ++axis) shape.push_back(volume[axis]);
+  return shape;
+}
+
 Dims input_shape(const TensorDesc& input, Format format, Index channels, std::string_view reason) {
   check_desc("input", input);
   check_format("input_format", format, Format::NDC1HWC0);
@@ -67,17 +106,22 @@ void check_statistics(std::string_view name, const TensorDesc& statistics, const
   require_type(statistics.dtype == DType::f32, name, " must be float32, got ", statistics.dtype);
 }
 
-Norm checked_norm(Norm norm, const Dims& volume) {
-  const Index channels = volume[1];
-  if (norm.statistics) check_statistics("the norm's statistics", *norm.statistics, volume);
-  for (const auto& [name, desc] : {std::pair{"gamma", &norm.gamma}, std::pair{"beta", &norm.beta}}) {
+void check_affine(const std::optional<TensorDesc>& gamma, const std::optional<TensorDesc>& beta, double eps,
+                  Index channels) {
+  for (const auto& [name, desc] : {std::pair{"gamma", &gamma}, std::pair{"beta", &beta}}) {
     if (!*desc) continue;
     check_shape(name, **desc, {channels});
     check_float(name, **desc);
   }
+  require(eps >= 0 && std::isfinite(eps), "eps must be finite and not negative, got ", eps);
+}
+
+Norm checked_norm(Norm norm, const Dims& volume) {
+  const Index channels = volume[1];
+  if (norm.statistics) check_statistics("the norm's statistics", *norm.statistics, volume);
+  check_affine(norm.gamma, norm.beta, norm.eps, channels);
   require(norm.groups == 0 || (norm.groups > 0 && channels % norm.groups == 0),
           "the norm's groups must be 0 or divide the ", channels, " channels, got ", norm.groups);
-  require(norm.eps >= 0 && std::isfinite(norm.eps), "eps must be finite and not negative, got ", norm.eps);
   check_activation(norm.activation);
   if (norm.groups == 0) norm.groups = channels;
   return norm;

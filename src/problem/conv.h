@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "core/format_layout.h"
+#include "problem/padding.h"
 #include "problem/volume.h"
 #include "tilewright/conv3d.h"
 
@@ -23,6 +24,19 @@ struct ConvAxis {
   Index padding = 0;  ///< before the input; may be negative
 };
 
+/// How an axis of the input that a convolution sees comes from the stored one: by repeating, and then padding.
+struct AxisSource {
+  [[nodiscard]] bool is_plain() const { return repeat == 1 && mode == PadMode::constant; }
+  [[nodiscard]] Index operator()(Index position) const {
+    return is_plain() ? position : padded_source(position - before, stored * repeat, mode) / repeat;
+  }
+
+  Index stored = 0;  ///< the extent; read only if it is not plain
+  Index repeat = 1;
+  PadMode mode = PadMode::constant;  ///< constant for none: zeros are the ConvAxis's padding
+  Index before = 0;
+};
+
 struct ConvProblem {
   enum Operand {
     input_operand,
@@ -33,7 +47,9 @@ struct ConvProblem {
     statistics_operand,
     input_statistics_operand,
     gamma_operand,
-    beta_operand
+    beta_operand,
+    scale_operand,
+    shift_operand
   };
 
   struct Bias {
@@ -46,6 +62,14 @@ struct ConvProblem {
   [[nodiscard]] Index taps() const { return axes[1].kernel * axes[2].kernel * axes[3].kernel; }
   /// Output positions in one batch item.
   [[nodiscard]] Index positions() const { return axes[1].output * axes[2].output * axes[3].output; }
+  [[nodiscard]] bool has_plain_sources() const { return std::ranges::all_of(sources, &AxisSource::is_plain); }
+  [[nodiscard]] Index stored_extent(std::size_t axis) const {
+    return sources[axis].is_plain() ? axes[axis].input : sources[axis].stored;
+  }
+  /// Of a position of the input that the convolution sees.
+  [[nodiscard]] Index input_offset(std::size_t axis, Index position) const {
+    return sources[axis](position) * input.strides[axis];
+  }
   /// The weight's taps in row-major order.
   [[nodiscard]] Axis weight_taps() const {
     Axis axis;
@@ -68,6 +92,9 @@ struct ConvProblem {
   std::optional<TensorDesc> statistics{};
   std::optional<Norm> input_norm{};  ///< its groups are not 0
   ConvAlgorithm algorithm = ConvAlgorithm::automatic;
+  PerAxis<AxisSource> sources{};
+  Index scales = 0;  ///< the length of the scale and the shift, if there are any; they repeat along the channels
+  double packing_share = 0;
 };
 
 }  // namespace tilewright::detail

@@ -7,6 +7,7 @@
 #include "support/problems/attention_quant.h"
 #include "support/problems/conv3d.h"
 #include "support/problems/conv_transpose3d.h"
+#include "support/problems/graph.h"
 #include "support/problems/group_norm.h"
 #include "support/problems/layer.h"
 #include "support/problems/matmul.h"
@@ -139,6 +140,8 @@ class Draws {
     if (random_.one_in(12)) spec.b = {spec.a.back()};
     return matmul_problem(random_, spec);
   }
+
+  Problem graph() { return graph_problem(random_, draw_graph_spec(random_)); }
 
   Problem batch_matmul() {
     MatmulSpec spec = affordable([&] { return matmul_spec(); });
@@ -363,6 +366,8 @@ Problem draw_any_problem(Random& random) {
                                  &Draws::conv_transpose3d,
                                  &Draws::conv_transpose3d,
                                  &Draws::group_norm,
+                                 &Draws::graph,
+                                 &Draws::graph,
                                  &Draws::swin_ln_qkv_quant,
                                  &Draws::swin_ln_qkv,
                                  &Draws::window_attention,

@@ -97,7 +97,7 @@ void count_choices(const std::string& name, Kernel (*&choose)(Types...),
 
 void count(const std::string& name, detail::Kernels& kernels) {
   auto& [isa, lanes, floats, pairs, bytes, bounded_bytes, copy, finish, requantize, normalize, softmax, small, thin,
-         moments, depthwise, planar, winograd] = kernels;
+         moments, blend, combine, depthwise, planar, winograd] = kernels;
   count(name + " float32", floats);
   count(name + " bfloat16", pairs);
   count(name + " int8", bytes);
@@ -112,6 +112,8 @@ void count(const std::string& name, detail::Kernels& kernels) {
   count(name + " softmax", softmax);
   count(name + " small", small);
   count(name + " moments", moments);
+  count(name + " blend", blend);
+  count(name + " combine", combine);
   count(name + " depthwise", depthwise);
   count(name + " planar", planar);
   count(name + " winograd", winograd);

@@ -20,6 +20,12 @@ double activate(double x, const Activation& activation) {
       return 1 / (1 + std::exp(-x));
     case Activation::Kind::elu:
       return x < 0 ? activation.slope * std::expm1(x) : x;
+    case Activation::Kind::relu6:
+      return x < 0 ? 0 : (x > 6 ? 6 : x);
+    case Activation::Kind::hardsigmoid:
+      return x <= -3 ? 0 : (x >= 3 ? 1 : x / 6 + 0.5);
+    case Activation::Kind::hardswish:
+      return x * activate(x, Activation::Kind::hardsigmoid);
   }
   return x;
 }

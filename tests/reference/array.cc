@@ -52,6 +52,23 @@ Shape unflatten(std::int64_t flat, const Shape& shape) {
   return index;
 }
 
+Array along(const Array& array, int axis, std::int64_t size,
+            const std::function<double(const Line&, std::int64_t)>& element) {
+  Shape shape = array.shape;
+  const std::int64_t extent = shape[axis], inner = element_count({shape.begin() + axis + 1, shape.end()});
+  shape[axis] = size;
+  Array result(shape);
+  Line line(static_cast<std::size_t>(extent));
+  for (std::int64_t number = 0; number * size < result.size(); ++number) {
+    const auto at = [&](std::int64_t length, std::int64_t i) {
+      return (number / inner * length + i) * inner + number % inner;
+    };
+    for (std::int64_t i = 0; i < extent; ++i) line[i] = array[at(extent, i)];
+    for (std::int64_t i = 0; i < size; ++i) result[at(size, i)] = element(line, i);
+  }
+  return result;
+}
+
 Array reshape(const Array& array, const Shape& shape) { return {shape, array.values}; }
 
 Array transpose(const Array& array, const Shape& order) {

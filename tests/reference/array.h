@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 namespace tilewright::reference {
@@ -34,6 +35,11 @@ void advance(Shape& index, const Shape& shape);
 
 /// The index of the element at position `flat` in row-major order.
 Shape unflatten(std::int64_t flat, const Shape& shape);
+
+using Line = std::vector<double>;
+/// Replaces each line along `axis` by one of `size` elements, of which number i is element(line, i).
+Array along(const Array& array, int axis, std::int64_t size,
+            const std::function<double(const Line&, std::int64_t)>& element);
 
 /// These act as their namesakes in NumPy.
 Array reshape(const Array& array, const Shape& shape);

@@ -1,6 +1,7 @@
 #include "reference/norm.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace tilewright::reference {
 
@@ -44,6 +45,26 @@ Array normalize(const Array& x, const Array& statistics, double eps, const std::
     y[i] = standard * (gamma ? (*gamma)[channel] : 1) + (beta ? (*beta)[channel] : 0);
   }
   return y;
+}
+
+Array normalize_along(const Array& x, int axis, bool rms, double eps, const std::optional<Array>& gamma,
+                      const std::optional<Array>& beta) {
+  Array moments;
+  return along(x, axis, x.shape[axis], [&](const Line& line, int64_t i) {
+    if (i == 0) moments = statistics({{1, std::ssize(line)}, line}, 1);
+    const double standard = rms ? line[i] / std::sqrt(moments[1] + moments[0] * moments[0] + eps)
+                                : (line[i] - moments[0]) / std::sqrt(moments[1] + eps);
+    return standard * (gamma ? (*gamma)[i] : 1) + (beta ? (*beta)[i] : 0);
+  });
+}
+
+Array softmax(const Array& x, int axis) {
+  double sum = 0;
+  return along(x, axis, x.shape[axis], [&](const Line& line, int64_t i) {
+    if (i == 0)
+      sum = std::accumulate(line.begin(), line.end(), 0.0, [](double all, double one) { return all + std::exp(one); });
+    return std::exp(line[i]) / sum;
+  });
 }
 
 }  // namespace tilewright::reference

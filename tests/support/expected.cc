@@ -92,7 +92,7 @@ Expected Expected::activated(const Activation& activation) const {
   using enum Activation::Kind;
   if (activation.kind == none) return *this;
   Expected result{reference::activate(values, activation), slack};
-  constexpr double steepest = 1.13;  // GELU's
+  constexpr double steepest = 1.5;  // hardswish's
   const double gain = std::max<double>(steepest, std::abs(activation.slope));
   const double own_error = activation.kind == relu ? 0 : 8 * unit;
   for (std::int64_t i = 0; i < values.size(); ++i) {

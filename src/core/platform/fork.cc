@@ -83,15 +83,21 @@ class Deputy {
 constinit Deputy deputy;
 std::atomic<bool> forked = forked_without_exec();
 
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
-  forked = true;
-  deputy.forget();
-});
+std::mutex bookkeeping;
+
+[[maybe_unused]] const int fork_handler = pthread_atfork([] { bookkeeping.lock(); }, [] { bookkeeping.unlock(); },
+                                                         [] {
+                                                           bookkeeping.unlock();
+                                                           forked = true;
+                                                           deputy.forget();
+                                                         });
 
 }  // namespace
 
 // The survivor is the child's first thread, whose number is the process's.
 bool survived_fork() { return forked && syscall(SYS_gettid) == getpid(); }
+
+std::mutex& bookkeeping_mutex() { return bookkeeping; }
 
 void run_beside(const std::function<void()>& own, const std::function<void()>& beside) { deputy.run(own, beside); }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 
 namespace tilewright::detail {
 
@@ -13,5 +14,8 @@ bool survived_fork();
 /// For the thread that survived_fork(). Calls `own` on it and `beside` on a thread that was started since the fork, and
 /// waits for both. `beside` is left out if that thread cannot be started, or is busy with an outer call.
 void run_beside(const std::function<void()>& own, const std::function<void()>& beside);
+
+/// One for the whole library, to guard short bookkeeping. fork() waits for it, so a child never finds it taken.
+std::mutex& bookkeeping_mutex();
 
 }  // namespace tilewright::detail

@@ -9,6 +9,8 @@ namespace {
 
 /// To move one vector of channels through a transform, a gather or a scatter.
 constexpr double pass_cost = 8;
+/// To pack one vector of a weight.
+constexpr double packing_cost = 40;
 /// Winograd's weights are up to eight times the size of the plain ones.
 constexpr double most_winograd_bytes = 128 << 20;
 
@@ -35,7 +37,7 @@ double direct_cost(const ConvProblem& problem, const Kernels& kernels) {
   const double bytes = weights * real(problem.groups * kernels.lanes * word_size);
   const double positions = real(problem.positions());
   return positions * (weights + pass_cost * (vectors.in + vectors.out)) +
-         weights * (1 + positions / 256) * streaming_cost(bytes, kernels);
+         weights * ((1 + positions / 256) * streaming_cost(bytes, kernels) + problem.packing_share * packing_cost);
 }
 
 double planar_cost(const ConvProblem& problem, const Kernels& kernels) {
@@ -61,14 +63,16 @@ std::optional<double> winograd_cost(const ConvProblem& problem, const Kernels& k
   // A short product does not keep the multiplier busy.
   const double products = weights * (1 + 2 / real(problem.group_inputs));
   const double passes = (points + real(tile.depth * tile.side * tile.side)) * (vectors.in + vectors.out);
-  return real(volume_of(counts)) * (products + pass_cost * passes) + tasks * weights * streaming_cost(bytes, kernels);
+  return real(volume_of(counts)) * (products + pass_cost * passes) +
+         weights * (tasks * streaming_cost(bytes, kernels) + problem.packing_share * packing_cost);
 }
 
 }  // namespace
 
 bool has_plain_planes(const ConvProblem& problem) {
   return problem.input.strides[width_axis] == 1 && problem.output.strides[width_axis] == 1 &&
-         problem.output.channels.extent() == problem.outputs() && !problem.input_norm && !problem.statistics;
+         problem.output.channels.extent() == problem.outputs() && !problem.input_norm && !problem.statistics &&
+         problem.scales == 0 && problem.has_plain_sources();
 }
 
 bool suits_winograd(const ConvProblem& problem) {

@@ -20,7 +20,8 @@ constexpr Index shortest_segment = 16;
 
 /// Such an input is not worth transposing, so its patch keeps a plane per channel.
 bool has_few_planar_channels(const ConvProblem& problem) {
-  return problem.group_inputs <= 4 && problem.input.strides[width_axis] == 1 && !problem.input_norm;
+  return problem.group_inputs <= 4 && problem.input.strides[width_axis] == 1 && !problem.input_norm &&
+         problem.has_plain_sources();
 }
 
 /// One block of the summed axis is a box of taps times a range of channels, with the channels innermost.
@@ -122,7 +123,9 @@ class DirectConv final : public ConvRoutine {
   [[nodiscard]] Index positions_per_task() const override { return volume_of(sides_); }
 
   /// A panel serves all of a task's rows at once, so the panels need not fit in a cache together.
-  [[nodiscard]] Index most_columns() const { return even_piece(problem().group_outputs, 384, panels_.width()); }
+  [[nodiscard]] Index most_columns() const {
+    return even_piece(problem().group_outputs, most_written_channels, panels_.width());
+  }
 
   [[nodiscard]] Buffers buffers(Index columns) const {
     ScratchMap map;

@@ -41,12 +41,8 @@ Patch::Span Patch::span(std::size_t axis, Range outputs, Range taps, Index index
   const Index begin = before(0);
   const Index inside = before(along.input) - begin;
   if (inside == 0) return {0, 0, 0, 0, 0, true};
-  return {inside,
-          (first + begin * step) * problem_.input.strides[axis],
-          inside > 1 ? step * problem_.input.strides[axis] : 0,
-          index * pitches_[axis] + begin * pixel_step,
-          pixel_step,
-          inside < count};
+  return {inside,     first + begin * step, inside > 1 ? step : 0, index * pitches_[axis] + begin * pixel_step,
+          pixel_step, inside < count};
 }
 
 void Patch::gather(const ConvInput& input, const ConvWorker& worker, const ConvBox& outputs, const ConvBox& taps,
@@ -68,20 +64,31 @@ void Patch::gather(const ConvInput& input, const ConvWorker& worker, const ConvB
   const auto for_each_position = [&](std::size_t axis, const auto& visit) {
     for_each_span(axis, [&](const Span& some) {
       for (Index at = 0; at < some.count; ++at)
-        visit(some.input + at * some.input_step, some.pixel + at * some.pixel_step);
+        visit(problem_.input_offset(axis, some.first + at * some.step), some.pixel + at * some.pixel_step);
     });
   };
-  for_each_span(width_axis, [&](const Span& row) {
-    if (row.count == 0) return;
+  const auto for_each_stretch = [&](const auto& visit) {
+    for_each_span(width_axis, [&](const Span& row) {
+      if (row.count == 0) return;
+      input.for_each_stretch(row.first, row.step, row.count, [&](const ConvInput::Stretch& some) {
+        visit(ConvInput::Line{some.offset, some.step, some.count, some.gap * row.pixel_step * pixel_size},
+              row.pixel + some.first * row.pixel_step);
+      });
+    });
+  };
+  const Index line_stride = problem_.input.strides[height_axis];
+  for_each_stretch([&](const ConvInput::Line& row, Index row_pixel) {
     for_each_position(batch_axis, [&](Index item, Index item_pixel) {
       for_each_position(depth_axis, [&](Index slice, Index slice_pixel) {
-        const Index pixel = item_pixel + slice_pixel + row.pixel;
-        const ConvInput::Line across{item + slice + row.input, row.input_step, row.count, row.pixel_step * pixel_size};
+        const Index pixel = item_pixel + slice_pixel + row_pixel;
+        const ConvInput::Line across{item + slice + row.offset, row.step, row.count, row.pixel_pitch};
         if (channels.planar) {
           for_each_span(height_axis, [&](const Span& lines) {
             for (Index channel = 0; lines.count > 0 && channel < channels.range.size(); ++channel) {
               const Index plane = problem_.input.channels.offset(channels.range.begin + channel);
-              input.read_plane(worker, {plane + lines.input, lines.input_step, lines.count, lines.pixel_step}, across,
+              const ConvInput::Line down{plane + lines.first * line_stride, lines.step * line_stride, lines.count,
+                                         lines.pixel_step};
+              input.read_plane(worker, down, across,
                                reinterpret_cast<float*>(to) + channel * pixels_ + pixel + lines.pixel);
             }
           });

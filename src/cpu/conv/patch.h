@@ -22,7 +22,7 @@ class Patch {
   struct Channels {
     Range range;
     Index padded;  ///< the count, with zeros after the last
-    bool planar;   ///< each channel is a block of pixels(); otherwise channels are last
+    bool planar;   ///< each channel is a block of pixels(), which needs plain sources; otherwise channels are last
   };
   void gather(const ConvInput& input, const ConvWorker& worker, const ConvBox& outputs, const ConvBox& taps,
               const Channels& channels, std::byte* to) const;
@@ -31,8 +31,8 @@ class Patch {
   /// Evenly spaced positions of one axis that lie inside the input.
   struct Span {
     Index count;
-    Index input;  ///< offset in elements
-    Index input_step;
+    Index first;
+    Index step;
     Index pixel;
     Index pixel_step;
     bool clipped;

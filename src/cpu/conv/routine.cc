@@ -12,7 +12,7 @@ namespace {
 using enum ConvProblem::Operand;
 
 /// A larger weight that is not packed is packed by each task instead.
-constexpr Index most_shared_bytes = 64 << 20;
+constexpr Index most_shared_bytes = 128 << 20;
 
 // The pass that finds an input's statistics reads boxes of this size.
 constexpr Index counted_positions = 256;
@@ -117,7 +117,7 @@ Epilogue ConvRoutine::input_norm_of(const ConvJob& job, Index item) const {
     return norm_->epilogue(job.operands.data[gamma_operand], job.operands.data[beta_operand],
                            Statistics::of_item(*given, job.operands.data[input_statistics_operand], item), buffer);
   }
-  const PerAxis<Index> extents{1, problem_.axes[1].input, problem_.axes[2].input, problem_.axes[3].input};
+  const PerAxis<Index> extents{1, problem_.stored_extent(1), problem_.stored_extent(2), problem_.stored_extent(3)};
   ConvBox whole = whole_of(extents);
   whole[batch_axis] = {item, item + 1};
   const BoxGrid boxes(whole, box_sides(extents, counted_positions));

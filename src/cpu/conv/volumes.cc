@@ -1,5 +1,7 @@
 #include "cpu/conv/volumes.h"
 
+#include <utility>
+
 #include "cpu/dispatch.h"
 
 namespace tilewright::detail {
@@ -67,6 +69,11 @@ void ConvInput::prefetch(const Operands& operands, const ConvBox& outputs, Range
     positions *= along.input;
     // Windows that lie far apart read little of the box.
     if (box[axis].size() == 0 || box[axis].size() > 2 * outputs[axis].size() * along.kernel) return;
+    if (const AxisSource& source = problem_.sources[axis]; !source.is_plain()) {
+      const Range inside = overlap(shifted(box[axis], -source.before), {0, source.stored * source.repeat});
+      if (inside.size() == 0) return;
+      box[axis] = {inside.begin / source.repeat, ceil_div(inside.end, source.repeat)};
+    }
   }
   if (is_worth_prefetching(positions, problem_.input)) {
     list_box(problem_.input, operands.data[input_operand], box, channels, list);
@@ -98,7 +105,20 @@ void ConvOutput::store(const ConvWorker& worker, const ConvRegion& region, Sums 
   };
   const Axis positions = problem_.output.positions(region.box);
   const Block output = block_of(problem_.output, output_operand, positions);
-  const Epilogue epilogue{.bias = bias, .activation = problem_.activation};
+  std::array<std::array<float, most_written_channels>, 2> repeated;
+  const auto factors = [&](ConvProblem::Operand operand, float* buffer) -> const float* {
+    if (problem_.scales == 0) return nullptr;
+    const auto* values = reinterpret_cast<const float*>(worker.operands.data[operand]);
+    if (region.channels.end <= problem_.scales) return values + region.channels.begin;
+    for (Index done = 0; done < region.channels.size();) {
+      const Index first = (region.channels.begin + done) % problem_.scales;
+      const Index count = std::min(problem_.scales - first, region.channels.size() - done);
+      std::copy_n(values + first, count, buffer + std::exchange(done, done + count));
+    }
+    return buffer;
+  };
+  const Epilogue epilogue{bias, factors(scale_operand, repeated[0].data()), factors(shift_operand, repeated[1].data()),
+                          problem_.activation};
   const auto finish_and_store = [&](const Addend* addend) {
     scatter_.finish(sums, epilogue, output.rows.size(), output.columns.size(), addend);
     if (worker.sums != nullptr) {

@@ -10,6 +10,9 @@
 
 namespace tilewright::detail {
 
+/// In one call of ConvOutput::write().
+inline constexpr Index most_written_channels = 384;
+
 /// What one task works with.
 struct ConvWorker {
   const Operands& operands;
@@ -33,6 +36,31 @@ class ConvInput {
     Index count;
     Index pixel_pitch;
   };
+  /// Some of a list of positions along the width, which are evenly spaced both in the list and in memory.
+  struct Stretch {
+    Index first;  ///< in the list
+    Index gap;
+    Index count;
+    Index offset;
+    Index step;
+  };
+  /// Cuts the list of `count` positions from `first`, `step` apart, into stretches.
+  template <class Visit>
+  void for_each_stretch(Index first, Index step, Index count, const Visit& visit) const {
+    const AxisSource& source = problem_.sources[width_axis];
+    const Index stride = problem_.input.strides[width_axis];
+    if (source.is_plain()) return visit(Stretch{0, 1, count, first * stride, count > 1 ? step * stride : 0});
+    const auto offset = [&](Index at) { return source(first + at * step) * stride; };
+    const Index gap = source.repeat;
+    for (Index phase = 0; phase < std::min(gap, count); ++phase) {
+      for (Index at = phase; at < count;) {
+        Stretch some{at, gap, 1, offset(at), at + gap < count ? offset(at + gap) - offset(at) : 0};
+        for (at += gap; at < count && offset(at) == some.offset + some.count * some.step; at += gap) ++some.count;
+        visit(some);
+      }
+    }
+  }
+
   /// Converts and normalises.
   void read(const ConvWorker& worker, const Line& line, Range channels, std::byte* to) const;
   /// Converts part of one channel's plane to float32, for a problem with no input norm. The offsets add up.
@@ -65,7 +93,7 @@ class ConvOutput {
   /// `sums` has a row per position of region.box, in row-major order, and a column per channel. It is overwritten.
   /// Statistics repeat only if the same boxes are written in every run.
   void write(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias) const;
-  /// The same from a row per channel, whose bias has been added, for a problem with no statistics or padding channels.
+  /// The same from a row per channel, whose bias has been added, for a problem that has_plain_planes().
   void write_planes(const ConvWorker& worker, const ConvRegion& region, Sums sums) const;
 
   void prefetch(const Operands& operands, const ConvRegion& region, PrefetchList& list) const;

@@ -18,6 +18,9 @@ namespace {
 /// More output channels per task would repeat the input's transform less, but take more memory.
 constexpr Index most_columns = 256;
 
+/// In tiles.
+constexpr Index widest_box = 16;
+
 /// The input channels in a lap of the sums.
 constexpr Index lap_channels = 1024;
 
@@ -174,29 +177,64 @@ class WinogradConv final : public ConvRoutine {
     return shifted({0, problem().group_inputs}, group * problem().group_inputs);
   }
 
-  /// Fills one line of every slab, for one block of channels. `line` lies in the first of the slices that exist.
-  void evaluate_line(const Task& task, ConvInput::Line line, Range slices, Range channels, float* to) const {
+  /// The slices under one tile. Those outside `points` are zero.
+  struct Slices {
+    Range points;
+    std::array<Index, most_mixed> offsets;  ///< from points.begin on
+    bool is_even;                           ///< whether they are evenly spaced
+  };
+
+  [[nodiscard]] Slices slices_of(const Task& task, Index layer) const {
+    const ConvAxis& axis = problem().axes[depth_axis];
+    const WinogradAxis& depth = weights_.depth();
+    const Quotient at = divide(layer, task.tiles[depth_axis].size());
+    const Index item = problem().input_offset(batch_axis, task.tiles[batch_axis].begin + at.whole);
+    const Index first = (task.tiles[depth_axis].begin + at.rest) * depth.outputs * axis.stride - axis.padding;
+    const auto before = [&](Index slice) {
+      return std::min(depth.points, ceil_div(std::max<Index>(0, slice - first), axis.dilation));
+    };
+    Slices slices{{before(0), before(axis.input)}, {}, true};
+    Index* offsets = slices.offsets.data();
+    for (Index index = 0; index < slices.points.size(); ++index) {
+      offsets[index] = item + problem().input_offset(depth_axis, first + (slices.points.begin + index) * axis.dilation);
+      slices.is_even &= index < 2 || offsets[index] - offsets[index - 1] == offsets[1] - offsets[0];
+    }
+    return slices;
+  }
+
+  /// Fills `count` pixels of one line of every slab, for one block of channels.
+  void evaluate_line(const Task& task, const Slices& slices, Index line, std::span<const ConvInput::Stretch> stretches,
+                     Index count, Range channels, float* to) const {
     const WinogradAxis& depth = weights_.depth();
     const VolumeLayout& layout = problem().input;
     const Index pitch = task.map.slab_pitch;
-    const Index slice_step = slices.size() > 1 ? problem().axes[depth_axis].dilation * layout.strides[depth_axis] : 0;
+    const Index* offsets = slices.offsets.data();
     const float* matrix = depth.outputs > 1 ? depth.evaluate.data() : nullptr;
-    const Index first = layout.channels.offset(channels.begin);
-    if (layout.dtype == DType::f32 && layout.channels.is_plain() && layout.channels.inner().stride == 1) {
-      const auto* from = reinterpret_cast<const float*>(task.worker.operands.data[ConvProblem::input_operand]);
+    if (layout.dtype == DType::f32 && layout.channels.is_plain() && layout.channels.inner().stride == 1 &&
+        slices.is_even && stretches[0].gap == 1) {
+      const auto* from = reinterpret_cast<const float*>(task.worker.operands.data[ConvProblem::input_operand]) +
+                         offsets[0] + line + channels.begin;
       const Epilogue norm = task.worker.input_norm.from(channels.begin);
-      return kernels_.mix_slices({matrix, depth.points, slices, from + line.offset + first, slice_step, line.step,
-                                  channels.size(), static_cast<const float*>(norm.bias), norm.scale, norm.offset,
-                                  norm.activation, to, pitch, line.count});
+      for (const ConvInput::Stretch& some : stretches) {
+        kernels_.mix_slices({matrix, depth.points, slices.points, from + some.offset,
+                             slices.points.size() > 1 ? offsets[1] - offsets[0] : 0, some.step, channels.size(),
+                             static_cast<const float*>(norm.bias), norm.scale, norm.offset, norm.activation,
+                             to + some.first * lanes_, pitch, some.count});
+      }
+      return;
     }
     for (Index point = 0; point < depth.points; ++point) {
-      const bool reads = point >= slices.begin && point < slices.end;
-      if (!reads || channels.size() < lanes_) clear(to + point * pitch, line.count);
+      const bool reads = point >= slices.points.begin && point < slices.points.end;
+      if (!reads || channels.size() < lanes_) clear(to + point * pitch, count);
       if (!reads) continue;
-      input().read(task.worker, line, channels, reinterpret_cast<std::byte*>(to + point * pitch));
-      line.offset += slice_step;
+      for (const ConvInput::Stretch& some : stretches) {
+        input().read(
+            task.worker,
+            {offsets[point - slices.points.begin] + line + some.offset, some.step, some.count, some.gap * lanes_},
+            channels, reinterpret_cast<std::byte*>(to + point * pitch + some.first * lanes_));
+      }
     }
-    if (matrix != nullptr) kernels_.mix({matrix, depth.points, depth.points, to, pitch, to, pitch, lanes_, line.count});
+    if (matrix != nullptr) kernels_.mix({matrix, depth.points, depth.points, to, pitch, to, pitch, lanes_, count});
   }
 
   void clear(float* from, Index pixels) const {
@@ -205,7 +243,6 @@ class WinogradConv final : public ConvRoutine {
 
   void gather(const Task& task) const {
     const PerAxis<ConvAxis>& axes = problem().axes;
-    const PerAxis<Index>& strides = problem().input.strides;
     const WinogradAxis& depth = weights_.depth();
     const Buffers& map = task.map;
     const auto reach = [&](SlidingAxis axis) {
@@ -214,42 +251,40 @@ class WinogradConv final : public ConvRoutine {
     const Range lines = reach(height_axis);
     const Range pixels = reach(width_axis);
     const Range inside = overlap(pixels, {0, axes[width_axis].input});
+    std::array<ConvInput::Stretch, widest_box * 4 + 2> stretches;
+    std::size_t stretch_count = 0;
+    if (inside.size() > 0) {
+      input().for_each_stretch(inside.begin, 1, inside.size(),
+                               [&](const ConvInput::Stretch& some) { stretches[stretch_count++] = some; });
+    }
 
-    const auto gather_line = [&](Index layer, Index block, Index line) {
-      const Quotient at = divide(layer, task.tiles[depth_axis].size());
-      const Index item = task.tiles[batch_axis].begin + at.whole;
-      const Index first =
-          (task.tiles[depth_axis].begin + at.rest) * depth.outputs * axes[depth_axis].stride - axes[depth_axis].padding;
-      const Range channels = piece_of(inputs_of(task.group), lanes_, block);
-      const Index dilation = axes[depth_axis].dilation;
-      const auto before = [&](Index slice) {
-        return std::min(depth.points, ceil_div(std::max<Index>(0, slice - first), dilation));
-      };
-      const bool has_pixels = inside.size() > 0 && line >= 0 && line < axes[height_axis].input;
-      const Range points = has_pixels ? Range{before(0), before(axes[depth_axis].input)} : Range{};
+    const auto gather_line = [&](Index layer, const Slices& slices, Index block, Index line) {
+      const bool has_pixels =
+          slices.points.size() > 0 && inside.size() > 0 && line >= 0 && line < axes[height_axis].input;
       float* const start = task.plane(0, block, layer) + (line - lines.begin) * map.line_pitch;
       for (Index point = 0; point < depth.points; ++point) {
         float* to = start + point * map.slab_pitch;
-        if (points.size() == 0) {
+        if (!has_pixels) {
           clear(to, pixels.size());
         } else {
           if (inside.begin > pixels.begin) clear(to, inside.begin - pixels.begin);
           if (inside.end < pixels.end) clear(to + (inside.end - pixels.begin) * lanes_, pixels.end - inside.end);
         }
       }
-      if (points.size() == 0) return;
-      const Index offset = item * strides[0] + (first + points.begin * dilation) * strides[1] + line * strides[2] +
-                           inside.begin * strides[3];
-      evaluate_line(task, {offset, strides[3], inside.size(), lanes_}, points, channels,
+      if (!has_pixels) return;
+      evaluate_line(task, slices, problem().input_offset(height_axis, line), {stretches.data(), stretch_count},
+                    inside.size(), piece_of(inputs_of(task.group), lanes_, block),
                     start + (inside.begin - pixels.begin) * lanes_);
     };
 
     // The inner loop follows the input's own order.
     const bool channels_last = problem().input.channels.inner().stride == 1;
     for (Index layer = 0; layer < task.layers(); ++layer) {
+      const Slices slices = slices_of(task, layer);
       for (Index index = 0; index < input_blocks_ * lines.size(); ++index) {
         const Quotient at = divide(index, channels_last ? input_blocks_ : lines.size());
-        gather_line(layer, channels_last ? at.rest : at.whole, lines.begin + (channels_last ? at.whole : at.rest));
+        gather_line(layer, slices, channels_last ? at.rest : at.whole,
+                    lines.begin + (channels_last ? at.whole : at.rest));
       }
     }
   }
@@ -341,12 +376,11 @@ class WinogradConv final : public ConvRoutine {
 
 PerAxis<Index> winograd_box(const ConvProblem& problem, WinogradTile tile) {
   const Index most_tiles = tile.side == 2 ? 64 : 32;
-  constexpr Index widest = 16;
   const PerAxis<Index> sides = sides_of(tile);
   PerAxis<Index> box{};
   Index room = most_tiles;
   for (std::size_t axis = width_axis; axis > batch_axis; --axis) {
-    box[axis] = even_piece(ceil_div(problem.axes[axis].output, sides[axis]), axis == width_axis ? widest : room);
+    box[axis] = even_piece(ceil_div(problem.axes[axis].output, sides[axis]), axis == width_axis ? widest_box : room);
     room /= box[axis];
   }
   box[batch_axis] = room;

@@ -10,6 +10,7 @@
 
 #include "core/integers.h"
 #include "cpu/kernels/lookahead.h"
+#include "cpu/kernels/streaming.h"
 #include "cpu/kernels/unpacked.h"
 #include "cpu/kernels/winograd.h"
 #include "tilewright/activation.h"
@@ -207,6 +208,7 @@ struct NormalizeArgs {
   bool* finite = nullptr;  ///< if given, receives per row whether its statistics are finite
   Index rows = 0;
   Index columns = 0;
+  bool centres = true;  ///< false takes the mean as zero, which is RMS norm
 };
 using NormalizeKernel = void (*)(const NormalizeArgs&);
 
@@ -248,6 +250,8 @@ struct Kernels {
   SmallKernel small;
   ThinKernels (*thin)(DType many);
   MomentsKernel moments;
+  BlendKernel blend;
+  CombineKernel combine;
   DepthwiseKernel depthwise;
   PlanarKernel planar;
   WinogradKernels winograd;

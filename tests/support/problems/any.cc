@@ -5,6 +5,7 @@
 #include "support/problems/attention_quant.h"
 #include "support/problems/conv3d.h"
 #include "support/problems/conv_transpose3d.h"
+#include "support/problems/graph.h"
 #include "support/problems/group_norm.h"
 #include "support/problems/layer.h"
 #include "support/problems/matmul.h"
@@ -63,6 +64,7 @@ void for_each_operator(int cases, const std::function<void(Problem&)>& body) {
     visit(conv_transpose3d_problem(
         random, draw_conv_transpose3d_spec(random, {2, 16, 3, 5, 9}, {16, 20, 1, 2, 3}, {.stride = {2, 2, 2}})));
     visit(group_norm(random));
+    visit(graph_problem(random, {{2, 6, 4, 5, 9}, 6, DType::f32, true}));
     const reference::Windows windows{{12, 14}, {7, 7}, {3, 3}};
     visit(swin_problem(random, draw_swin_inputs(random, {1, 2, 32, windows})));
     visit(swin_ln_qkv_problem(random, {1, 2, 16, windows}));

@@ -87,6 +87,11 @@ TILEWRIGHT_INLINE void elu(typename V::F (&x)[n], float alpha) {
   each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = x[i] < 0 ? series[i] * alpha : x[i]; });
 }
 
+template <class V>
+TILEWRIGHT_INLINE typename V::F relu6(typename V::F x) {
+  return V::min(V::splat(6), V::max(V::splat(0), x));
+}
+
 template <class V, int n>
 TILEWRIGHT_INLINE void activate(typename V::F (&x)[n], const Activation& activation) {
   switch (activation.kind) {
@@ -104,6 +109,12 @@ TILEWRIGHT_INLINE void activate(typename V::F (&x)[n], const Activation& activat
       return sigmoid<V>(x);
     case Activation::Kind::elu:
       return elu<V>(x, activation.slope);
+    case Activation::Kind::relu6:
+      return each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = relu6<V>(x[i]); });
+    case Activation::Kind::hardsigmoid:
+      return each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = relu6<V>(x[i] + 3) * (1.0F / 6); });
+    case Activation::Kind::hardswish:
+      return each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] *= relu6<V>(x[i] + 3) * (1.0F / 6); });
   }
 }
 

@@ -73,7 +73,7 @@ class Normalize {
       return sum_rows<V>(rows, args.columns, stretch_sum) / static_cast<float>(args.columns);
     };
 
-    F probe = means_of([](F sums, F x, Index) TILEWRIGHT_LAMBDA { return sums + x; });
+    F probe = args.centres ? means_of([](F sums, F x, Index) TILEWRIGHT_LAMBDA { return sums + x; }) : F{};
     if (args.gamma != nullptr) {
       Float32<V>::store(to.mean, probe, All{});
       F variance = means_of([&](F sums, F x, Index r)

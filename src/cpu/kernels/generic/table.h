@@ -9,6 +9,7 @@
 #include "cpu/kernels/generic/planar.h"
 #include "cpu/kernels/generic/small.h"
 #include "cpu/kernels/generic/softmax.h"
+#include "cpu/kernels/generic/streaming.h"
 #include "cpu/kernels/generic/thin.h"
 #include "cpu/kernels/generic/winograd.h"
 
@@ -31,6 +32,8 @@ Kernels kernels_over(Isa isa) {
           .small = SmallProducts<V>::run,
           .thin = thin_kernels<V>,
           .moments = moments<V>,
+          .blend = Blend<V>::run,
+          .combine = combine<V>,
           .depthwise = depthwise<V>,
           .planar = PlanarProduct<V>::run,
           .winograd = Winograd<V>::kernels()};

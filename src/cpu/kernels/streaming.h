@@ -1,0 +1,43 @@
+// The contracts of the kernels that do little arithmetic on each float32 that passes through them.
+#pragma once
+
+#include "core/integers.h"
+#include "tilewright/binary_op.h"
+
+namespace tilewright::detail {
+
+/// Evenly spaced rows of a block.
+struct RowList {
+  Index first;
+  Index count;
+  Index step;
+  float weights[4];  ///< one for each, if the blend is weighted
+};
+
+/// Row r of `to` becomes the largest, the sum or the weighted sum of the rows in lists[r], taken in order. The largest
+/// of none is -infinity, and of any that hold a NaN is NaN.
+struct BlendArgs {
+  enum Kind { largest, sum, weighted };
+
+  Kind kind;
+  bool accumulate;  ///< start from what `to` holds
+  const float* from;
+  Index from_pitch;
+  const RowList* lists;
+  float* to;
+  Index to_pitch;
+  Index rows;
+  Index columns;
+};
+using BlendKernel = void (*)(const BlendArgs&);
+
+/// a = op(a, b), for `count` floats.
+struct CombineArgs {
+  BinaryOp op;
+  float* a;
+  const float* b;
+  Index count;
+};
+using CombineKernel = void (*)(const CombineArgs&);
+
+}  // namespace tilewright::detail

@@ -1,0 +1,156 @@
+// A graph as plain data. Each node makes one value, so one number stands for both, and nodes come after their operands.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/integers.h"
+#include "tilewright/conv_transpose3d.h"
+#include "tilewright/graph.h"
+
+namespace tilewright::detail {
+
+using NodeId = std::size_t;
+
+inline bool is_given(const ConstTensor& tensor) { return tensor.data() != nullptr || tensor.desc() != TensorDesc(); }
+inline std::optional<TensorDesc> desc_of(const ConstTensor& tensor) {
+  return is_given(tensor) ? std::optional(tensor.desc()) : std::nullopt;
+}
+
+/// A GroupNorm, an InstanceNorm (no groups), or a BatchNorm (a mean and a variance).
+struct Normalization {
+  [[nodiscard]] bool is_fixed() const { return is_given(mean); }
+
+  Index groups = 0;
+  ConstTensor gamma{};
+  ConstTensor beta{};
+  double eps = 0;
+  ConstTensor mean{};
+  ConstTensor variance{};
+};
+
+namespace node {
+
+struct Input {
+  TensorDesc desc;
+  std::size_t position;
+};
+
+struct Constant {
+  ConstTensor tensor;
+};
+
+/// In three dimensions, whatever the rank of its values.
+struct Convolve {
+  ConstTensor weight;
+  ConstTensor bias{};
+  bool transposed = false;
+  Size3 stride = 1;
+  Padding3 padding = 0;
+  Size3 dilation = 1;
+  Size3 output_padding = 0;
+  Index groups = 1;
+  std::array<PadMode, 3> modes{};
+  Size3 upsample = 1;
+  ConvAlgorithm algorithm = ConvAlgorithm::automatic;
+  std::optional<Fingerprint> identity{};
+  std::vector<Normalization> batch_norms{};  ///< applied to the sums, in order
+  bool absorbed_padding = false;
+};
+
+/// Nothing but the layers that any node can have fused.
+struct Pass {};
+
+struct Combine {
+  BinaryOp op;
+};
+
+struct Resample {
+  Resampling how;
+};
+
+struct ChannelNorm {
+  bool rms;
+  int axis;
+  ConstTensor gamma;
+  ConstTensor beta;
+  double eps;
+};
+
+struct Softmax {
+  int axis;
+};
+
+struct Concatenate {};
+
+}  // namespace node
+
+using Operation = std::variant<node::Input, node::Constant, node::Convolve, node::Pass, node::Combine, node::Resample,
+                               node::ChannelNorm, node::Softmax, node::Concatenate>;
+
+/// value = activation(operation(input_activation(input_norm(operands))) + residual)
+struct Node {
+  template <class Kind>
+  [[nodiscard]] const Kind* as() const {
+    return std::get_if<Kind>(&operation);
+  }
+  template <class Kind>
+  [[nodiscard]] Kind* as() {
+    return std::get_if<Kind>(&operation);
+  }
+
+  [[nodiscard]] bool is_computed() const { return as<node::Input>() == nullptr && as<node::Constant>() == nullptr; }
+  /// Whether it has a convolution's gather and scatter, and so can fuse all that a node can, and write statistics.
+  [[nodiscard]] bool slides() const {
+    const auto* conv = as<node::Convolve>();
+    return conv != nullptr ? !conv->transposed : as<node::Resample>() != nullptr;
+  }
+  [[nodiscard]] bool needs_statistics() const { return input_norm && !input_norm->is_fixed(); }
+  /// The operands and the residual.
+  [[nodiscard]] std::vector<NodeId> reads() const {
+    std::vector<NodeId> all = operands;
+    if (residual) all.push_back(*residual);
+    return all;
+  }
+
+  Operation operation;
+  std::vector<NodeId> operands{};
+  TensorDesc value{};  ///< row-major, whatever its layout will be
+  std::string name{};
+  std::optional<Normalization> input_norm{};
+  Activation input_activation{};
+  std::optional<NodeId> residual{};
+  Activation activation{};
+};
+
+struct GraphOutput {
+  NodeId value;
+  TensorDesc desc;
+};
+
+struct Nodes {
+  /// For each value, how many times a node or an output reads it.
+  [[nodiscard]] std::vector<int> count_reads() const {
+    std::vector<int> counts(all.size());
+    for (const Node& each : all) {
+      for (const NodeId read : each.reads()) ++counts[read];
+    }
+    for (const GraphOutput& output : outputs) ++counts[output.value];
+    return counts;
+  }
+
+  std::vector<Node> all;
+  std::vector<TensorDesc> inputs;
+  std::vector<GraphOutput> outputs;
+};
+
+/// The word for it, such as "pool".
+std::string_view kind_of(const Resampling& resampling);
+
+/// A convolution's geometry, for volumes of these descriptions.
+Conv3dConfig conv_config(const node::Convolve& conv, const TensorDesc& input, const TensorDesc& output);
+ConvTranspose3dConfig transposed_config(const node::Convolve& conv, const TensorDesc& input, const TensorDesc& output);
+
+}  // namespace tilewright::detail

@@ -1,0 +1,46 @@
+// Where each value lies. Time is counted in nodes.
+#pragma once
+
+#include "graph/nodes.h"
+
+namespace tilewright::detail {
+
+struct Buffer {
+  enum class Kind : std::uint8_t { input, output, constant, arena };
+
+  Kind kind;
+  std::size_t number = 0;  ///< of an input or an output; a constant's node
+  // The rest is for the arena.
+  Index size = 0;
+  Range life{};
+  Index offset = 0;
+};
+
+struct Place {
+  /// For a value's channels from `first` on.
+  [[nodiscard]] Place slice(Index first, Index channels) const {
+    Place part = *this;
+    part.offset += first * desc.strides[1] * size_of(desc.dtype);
+    part.desc.shape[1] = channels;
+    return part;
+  }
+
+  friend bool operator==(const Place&, const Place&) = default;
+
+  std::size_t buffer = 0;
+  Index offset = 0;  ///< in bytes
+  TensorDesc desc{};
+};
+
+struct Places {
+  std::vector<Buffer> buffers;
+  std::vector<Place> values;
+  std::vector<std::optional<Place>> statistics;  ///< of the values whose nodes write them for a later norm
+  Index live_bytes = 0;                          ///< see Network::live_bytes()
+};
+
+/// Values in the arena have their channels innermost. A part of a concatenation lies in its slice of the whole, and a
+/// node overwrites an operand that nothing else needs, where its operator allows that. Buffers have no offsets yet.
+Places choose_places(const Nodes& nodes);
+
+}  // namespace tilewright::detail
