@@ -52,6 +52,12 @@ DType import_dtype(const Argument& argument) {
   return is_torch_dtype(argument.value) ? import_torch_dtype(argument, argument.value) : import_numpy_dtype(argument);
 }
 
+nb::tuple to_tuple(const Dims& dims) {
+  nb::list values;
+  for (const std::int64_t value : dims) values.append(value);
+  return nb::tuple(values);
+}
+
 std::string to_text(nb::handle value) { return nb::str(value).c_str(); }
 
 }  // namespace tilewright::python

@@ -49,5 +49,6 @@ Array import_array(const Argument& argument, Access access);
 DType import_dtype(const Argument& argument);
 
 std::string to_text(nb::handle value);
+nb::tuple to_tuple(const Dims& dims);
 
 }  // namespace tilewright::python

@@ -52,15 +52,7 @@ nb::object constant(nb::handle weight) {
   return nb::cast(new Constant({"constant", "weight", weight}), nb::rv_policy::take_ownership);
 }
 
-Constant* packed_only(nb::handle like, nb::callable make) {
-  return new Constant(import_array({"_packed_only", "like", like}, Access::read).tensor.desc(), std::move(make));
-}
-
-nb::tuple shape_of(const Constant& weight) {
-  nb::list extents;
-  for (const std::int64_t extent : weight.array().tensor.desc().shape) extents.append(extent);
-  return nb::tuple(extents);
-}
+nb::tuple shape_of(const Constant& weight) { return to_tuple(weight.array().tensor.desc().shape); }
 
 nb::object dtype_of(const Constant& weight) { return numpy_dtype(weight.array().tensor.desc().dtype); }
 
@@ -69,14 +61,13 @@ const Definition definition([](nb::module_& module) {
       .def_prop_ro("shape", shape_of)
       .def_prop_ro("dtype", dtype_of)
       .def_prop_ro("packed_nbytes", &Constant::packed_bytes, "The bytes that the packed forms hold now.")
+      .def_prop_ro("_store", [](const Constant& weight) { return weight.store(); })
       .def("__repr__", [](const Constant& weight) {
         return nb::str("Constant(shape={}, dtype={})").format(shape_of(weight), dtype_of(weight));
       });
   module.def("constant", constant, "weight"_a,
              "A snapshot that any operator takes in a weight's place.\n\n"
              "It is packed on first use and keeps its packed forms. Later changes to `weight` do not reach it.");
-  module.def("_packed_only", packed_only, "like"_a, "make"_a, nb::rv_policy::take_ownership,
-             "A Constant that holds only packed forms. make() returns its values, in an array laid out as `like`.");
 });
 
 }  // namespace
@@ -85,19 +76,22 @@ Constant::Constant(const Argument& weight) : array_(snapshot(weight)) {
   if (array_.tensor.desc().device == Device::cuda) gpu_ = cuda::current_device();
 }
 
-Constant::Constant(const TensorDesc& desc, nb::callable make) : array_{{nullptr, desc}}, make_(std::move(make)) {}
-
 PackedWeight Constant::packed_for(const WeightedPlan& plan) {
   return packed_.get(plan.packing_key(), [&] {
-    const nb::object made = make_.is_valid() ? sleeping_at_exit([&] { return make_(); }) : nb::object();
-    const Array plain = made.is_valid() ? import_array({"_packed_only", "the weight", made}, Access::read) : array_;
     const WithoutGil release;
-    return plan.pack(plain.tensor);
+    return plan.pack(array_.tensor);
   });
 }
 
+std::optional<Fingerprint> Constant::identity() {
+  const TensorDesc& desc = array_.tensor.desc();
+  if (!identity_ && desc.device == Device::cpu && desc.is_dense())
+    identity_ = fingerprint(std::array<ConstTensor, 1>{array_.tensor});
+  return identity_;
+}
+
 std::size_t Constant::packed_bytes() const {
-  std::size_t bytes = 0;
+  std::size_t bytes = store_.size_bytes();
   for (const auto& entry : packed_.entries()) bytes += entry.second.size_bytes();
   return bytes;
 }

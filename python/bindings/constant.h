@@ -5,7 +5,9 @@
 
 #include "array.h"
 #include "lru_cache.h"
+#include "tilewright/fingerprint.h"
 #include "tilewright/plan.h"
+#include "tilewright/weight_store.h"
 
 namespace tilewright::python {
 
@@ -14,22 +16,24 @@ class Constant {
  public:
   /// Keeps a private copy.
   explicit Constant(const Argument& weight);
-  /// Keeps no plain form, so it serves only as a weight on the CPU. For each packing, make() returns the values in an
-  /// array of that type, shape and strides.
-  Constant(const TensorDesc& desc, nb::callable make);
 
   [[nodiscard]] const Array& array() const { return array_; }
   /// The number of the CUDA device that holds it, if one does.
   [[nodiscard]] std::optional<int> gpu() const { return gpu_; }
   /// Releases the GIL if it has to pack.
   PackedWeight packed_for(const WeightedPlan& plan);
+  /// For the networks of one node that it is the weight of.
+  [[nodiscard]] const WeightStore& store() const { return store_; }
+  /// Found once. None if it is not dense.
+  std::optional<Fingerprint> identity();
   [[nodiscard]] std::size_t packed_bytes() const;
 
  private:
   static constexpr std::size_t max_packed_forms = 4;
 
   Array array_;
-  nb::callable make_;
+  std::optional<Fingerprint> identity_;
+  WeightStore store_{0};
   std::optional<int> gpu_;
   LruCache<PackedWeight> packed_{max_packed_forms};
 };

@@ -45,12 +45,6 @@ Dims to_dims(const Argument& argument, const nb::object& values) {
   return dims;
 }
 
-nb::list to_list(const Dims& dims) {
-  nb::list list;
-  for (const std::int64_t value : dims) list.append(value);
-  return list;
-}
-
 }  // namespace
 
 bool is_torch_tensor(nb::handle value) { return torch_is_loaded() && nb::isinstance(value, torch.tensor_type); }
@@ -100,7 +94,7 @@ Tensor import_torch(const Argument& argument, Access access) {
 }
 
 nb::object new_torch(const TensorDesc& desc) {
-  return torch.module.attr("empty_strided")(to_list(desc.shape), to_list(desc.strides),
+  return torch.module.attr("empty_strided")(to_tuple(desc.shape), to_tuple(desc.strides),
                                             nb::arg("dtype") = torch.dtypes[static_cast<int>(desc.dtype)],
                                             nb::arg("device") = desc.device == Device::cuda ? "cuda" : "cpu");
 }

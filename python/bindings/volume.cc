@@ -23,20 +23,17 @@ TensorDesc without_batch(const TensorDesc& batch) {
   return TensorDesc(batch.dtype, rest(batch.shape), rest(batch.strides)).on(batch.device);
 }
 
-/// Whether the channels of an [N,C,D,H,W] tensor lie closer together than its voxels. As in PyTorch, the stride of a
-/// single channel counts too.
+}  // namespace
+
 bool has_channels_last(const TensorDesc& desc) {
-  const std::int64_t channel_stride = std::abs(desc.strides[1]);
   bool several_voxels = false;
-  for (int axis = 2; axis < volume_rank; ++axis) {
+  for (int axis = 2; axis < desc.rank(); ++axis) {
     if (desc.shape[axis] == 1) continue;
-    if (std::abs(desc.strides[axis]) < channel_stride) return false;
+    if (std::abs(desc.strides[axis]) < std::abs(desc.strides[1])) return false;
     several_voxels = true;
   }
-  return several_voxels && channel_stride != 0;
+  return several_voxels && desc.strides[1] != 0;
 }
-
-}  // namespace
 
 Size3 read_size3(Call& call, const char* name, nb::handle value) {
   const Dims values = call.per_axis(name, value, 3);

@@ -11,6 +11,10 @@ namespace tilewright::python {
 
 inline constexpr int volume_rank = 5;
 
+/// Whether the channels of an [N,C,...] tensor lie closer together than its voxels. As in PyTorch, the stride of a
+/// single channel counts too.
+bool has_channels_last(const TensorDesc& desc);
+
 Size3 read_size3(Call& call, const char* name, nb::handle value);
 ConvAlgorithm read_algorithm(Call& call, nb::handle value);
 

@@ -129,6 +129,12 @@ def activate(x: Array, activation: str | tuple[str, float] | None) -> Array:
             return np.asarray(x / 2 * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)))
         case "sigmoid":
             return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
+        case "relu6":
+            return np.asarray(np.clip(x, 0, 6))
+        case "hardsigmoid":
+            return np.asarray(np.clip(x / 6 + 0.5, 0, 1))
+        case "hardswish":
+            return np.asarray(x * np.clip(x / 6 + 0.5, 0, 1))
         case "elu":
             return activate(x, ("elu", 1.0))
         case ("elu", alpha):

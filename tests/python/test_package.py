@@ -28,21 +28,13 @@ def test_the_library_and_the_package_have_one_version():
 
 def test_every_binding_is_exported_and_has_a_stub():
     bound = {name for name in vars(_core) if not name.startswith("_")}
-    assert bound == set(tw.__all__) - {"__version__", "Norm"} == {*STUB_FUNCTIONS, *STUB_CLASSES}
+    in_python = {name for name in tw.__all__ if getattr(getattr(tw, name), "__module__", "") != _core.__name__}
+    assert bound == set(tw.__all__) - in_python == {*STUB_FUNCTIONS, *STUB_CLASSES}
     assert (files("tilewright") / "py.typed").is_file()
 
 
-def test_stub_names_every_activation():
-    (alias,) = (node.value for node in STUB.body if isinstance(node, ast.AnnAssign) and node.target.id == "_Activation")
-    alone, paired = (
-        {node.value for node in ast.walk(side) if isinstance(node, ast.Constant)} for side in (alias.left, alias.right)
-    )
-    assert alone == set(_core._activations)
-    assert paired == {name for name, parameter in _core._activations.items() if parameter}
-
-
 def parameters(function):
-    for argument in function.args.args + function.args.kwonlyargs:
+    for argument in filter(None, [*function.args.args, function.args.vararg, *function.args.kwonlyargs]):
         argument.annotation = None
     return ast.unparse(function.args)
 
@@ -61,7 +53,7 @@ def test_stub_has_the_parameters_of_the_binding(name):
 def test_stub_has_the_members_of_the_class(name):
     stubs = {node.name: node for node in STUB_CLASSES[name].body if isinstance(node, ast.FunctionDef)}
     members = vars(getattr(tw, name))
-    assert {member for member in members if member[0] != "_"} == stubs.keys() - {"__init__"}
+    assert {member for member in members if member[0] != "_"} == {member for member in stubs if member[0] != "_"}
     for member, stub in stubs.items():
         if not isinstance(members[member], property):
             assert_same_parameters(stub, members[member])

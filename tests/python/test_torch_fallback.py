@@ -224,23 +224,10 @@ def test_a_convolution_that_gets_its_own_method():
 
 
 def test_nothing_to_replace():
-    model = randomized(nn.Sequential(nn.Conv2d(2, 4, 1), nn.GroupNorm(2, 4), nn.Linear(8, 2)))
-    with falls_back("replaced nothing.*no Conv3d"):
-        fast = check(model, X[:, :, 0], tolerance=0)
-    assert [entry.status for entry in tw.torch.report(fast)] == ["kept"] * 3
-
-
-@pytest.mark.parametrize(
-    ("convert", "cause"),
-    [
-        (lambda model, x: torch.export.export(model, (x,)).module(), "exported or traced graph"),
-        (lambda model, x: nn.Sequential(trace(model, x)), "TorchScript"),
-    ],
-)
-def test_a_module_with_no_layers_left(convert, cause):
-    model, x = convolutions()
-    with falls_back(f"replaced nothing.*{cause}"):
-        assert_same(tw.torch.optimize(convert(model, x))(x), model(x))
+    model = randomized(nn.Sequential(nn.Conv1d(2, 4, 1), nn.GroupNorm(2, 4)))
+    with falls_back("replaced nothing.*no convolution"):
+        fast = check(model, X[:, :, 0, 0], tolerance=0)
+    assert [entry.status for entry in tw.torch.report(fast)] == ["kept"] * 2
 
 
 def test_a_symbolic_trace_keeps_its_layers():
@@ -275,7 +262,7 @@ def test_the_report_is_true():
     assert [(entry.name, entry.status) for entry in tw.torch.report(fast)] == [
         ("a", "replaced"),
         ("one", "fusable"),
-        ("many", "kept"),
+        ("many", "fusable"),
         ("untracked", "kept"),
         ("added", "kept"),
     ]

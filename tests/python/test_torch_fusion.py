@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -55,7 +54,10 @@ def net(function):
         (lambda m, x: functional.silu(x + m.b(m.a(x))), None, "activation, residual"),
         (lambda m, x: m.instance(m.b(m.a(x)).add_(x).relu_()), None, "activation, residual, statistics"),
         (lambda m, x: m.wide(torch.cat([m.a(x), m.b(x)], dim=1)), "concatenation", "concatenation"),
-        (lambda m, x: m.b(functional.max_pool3d(m.a(x), 2).relu()), None, "input activation"),
+        (lambda m, x: m.b(functional.softplus(m.a(x)).relu()), None, "input activation"),
+        (lambda m, x: m.b(functional.max_pool3d(m.a(x), 2).relu()), None, None),
+        (lambda m, x: m.b(functional.pad(m.a(x).sigmoid(), [0, 0, 0, 0, 2, 0])), "activation", "padding"),
+        (lambda m, x: m.b(functional.interpolate(functional.elu(m.a(x)), scale_factor=2)), "activation", "upsampling"),
         (lambda m, x: functional.dropout3d(m.a(x).contiguous().clone(), training=False).relu(), "activation", None),
     ],
 )
@@ -210,17 +212,9 @@ def test_a_long_chain_needs_no_recursion():
     assert tw.torch.optimize(net(chain))(X[:1]).isfinite().all()
 
 
-def test_memory_is_released_as_the_work_is_done(monkeypatch):
-    results, most = [], []
-
-    def watched(*arguments, conv3d=tw.conv3d, **options):
-        results.append(weakref.ref(options["out"]))
-        most.append(sum(result() is not None for result in results))
-        return conv3d(*arguments, **options)
-
-    monkeypatch.setattr(tw, "conv3d", watched)
-    tw.torch.optimize(nn.Sequential(*(conv() for _ in range(8))))(X)
-    assert most == [1] + [2] * 7
+def test_memory_is_used_again_as_the_work_is_done():
+    profile = tw.torch.profile(tw.torch.optimize(nn.Sequential(*(conv() for _ in range(8)))), X)
+    assert (len(profile.tables), profile.live_nbytes) == (1, 2 * X.nbytes)
 
 
 def test_copies_of_inputs_do_not_pile_up(monkeypatch):
@@ -230,12 +224,23 @@ def test_copies_of_inputs_do_not_pile_up(monkeypatch):
         total = m.b(x)
         for i in range(8):
             total += m.a(x * i)
-        m.done = len(calls)
         return total
 
-    calls, conv3d = [], tw.conv3d
-    monkeypatch.setattr(tw, "conv3d", lambda *arguments, **options: calls.append(conv3d(*arguments, **options)))
-    assert check(net(accumulate), X).done >= len(calls) - 3
+    assert len(tw.torch.profile(check(net(accumulate), X), X).tables) == 3
+
+
+def test_the_layers_of_whole_nets_stay_in_one_network():
+    def forward(m, x):
+        y = m.prelus(m.a(x))
+        gate = m.b(y.mean((2, 3, 4), keepdim=True)).sigmoid() * functional.adaptive_max_pool3d(y, 1)
+        y = functional.avg_pool3d(y * gate - 1, 2) + functional.max_pool3d(y / 3, 3, 2, 1)
+        y = functional.interpolate(y, scale_factor=2, mode="trilinear")
+        return functional.pad(functional.adaptive_avg_pool3d(y, (None, 3, 5)), [1, 2, 0, 1, 0, 0], "reflect").softmax(1)
+
+    profile = tw.torch.profile(check(net(forward), X), X)
+    assert len(profile.tables) == 1
+    assert 0 < profile.tilewright_seconds < profile.seconds
+    assert "softmax" in str(profile)
 
 
 def test_threads_share_a_model():

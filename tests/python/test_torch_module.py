@@ -16,13 +16,11 @@ from torch_support import (
     SmallUNet,
     assert_same,
     check,
-    conv,
     details,
     nn,
     noise,
     randomized,
     rewrite,
-    script,
     torch,
 )
 
@@ -96,8 +94,6 @@ def test_the_operators_have_no_gradient():
 def test_only_modules_are_optimised(model):
     with pytest.raises(TypeError, match=r"must be a torch\.nn\.Module, got dict"):
         tw.torch.optimize({})
-    with pytest.raises(TypeError, match="TorchScript"):
-        tw.torch.optimize(script(conv()))
     with pytest.raises(TypeError, match=r"what tilewright\.torch\.optimize returned"):
         tw.torch.report(model)
 
@@ -107,14 +103,14 @@ def test_optimising_twice(fast):
 
 
 def test_the_printed_report(model):
-    model.extra = nn.Conv2d(1, 1, 1)
+    model.extra = nn.Conv1d(1, 1, 1)
     assert [line.split()[:5] for line in str(tw.torch.report(tw.torch.optimize(model))).splitlines()] == [
         ["replaced", "4", "x", "Conv3d", "top.0,"],
         ["replaced", "1", "x", "ConvTranspose3d", "up"],
         ["fusable", "1", "x", "InstanceNorm3d", "top.1"],
         ["fusable", "1", "x", "BatchNorm3d", "down.1"],
         ["fusable", "1", "x", "GroupNorm", "head.1"],
-        ["kept", "1", "x", "Conv2d", "extra"],
+        ["kept", "1", "x", "Conv1d", "extra"],
     ]
 
 

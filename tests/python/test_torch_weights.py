@@ -11,6 +11,7 @@ from torch_support import (
     THIRD_PARTY_WARNINGS,
     SmallUNet,
     assert_same,
+    bytes_of_tensors,
     check,
     conv,
     error,
@@ -48,7 +49,7 @@ def test_folding_stays_in_range(dtype, kind, weight, gamma, x, expected):
 
 def compiled(model):
     torch.compiler.reset()
-    return torch.compile(model, backend="aot_eager")
+    return torch.compile(model, backend="aot_eager", fullgraph=True)
 
 
 @pytest.mark.parametrize("wrap", [lambda fast: fast, compiled], ids=["eager", "compiled"])
@@ -81,18 +82,62 @@ def test_a_write_to_an_int8_block_is_noticed():
         fast(IMAGE)
 
 
-def test_the_same_values_are_not_packed_again(monkeypatch):
+def store_of(fast):
+    return fast.forward.settings.store
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_the_same_values_are_not_packed_again(freeze):
     model = nn.Sequential(SmallUNet(), nn.utils.parametrizations.weight_norm(conv(3, 3)))
-    fast = check(model, X)
-    monkeypatch.delattr("tilewright.torch._weights._packed_only")
-    fast.load_state_dict(copy.deepcopy(model.state_dict()))
-    assert_same(fast(X), model(X))
+    fast = check(model, X, freeze=freeze)
+    folds = [copy.deepcopy(randomized(model, seed).state_dict()) for seed in (1, 2)]
+    counts = []
+    for assign, fold in zip([False, False, False, True], folds * 2, strict=True):
+        for each in (fast, model):
+            each.load_state_dict(copy.deepcopy(fold), assign=assign)
+        with torch.no_grad():
+            assert_same(fast(X), model(X))
+        counts.append(store_of(fast).packings)
+    assert counts == [12, 18, 18, 18]
 
 
-def bytes_of_tensors():
-    gc.collect()
-    storages = [each.untyped_storage() for each in gc.get_objects() if type(each) in (torch.Tensor, nn.Parameter)]
-    return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
+def wide():
+    return randomized(nn.Sequential(conv(2, 64), nn.Tanh(), conv(64, 64), nn.Tanh(), conv(64, 64), conv(64, 2)))
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("limit", [0, 1e6, 6_000_000])
+def test_packed_weights_stay_within_their_limit_at_any_size(limit, fuse):
+    model = wide()
+    fast = tw.torch.optimize(model, weight_memory=limit, fuse=fuse)
+    inputs = [noise(1, 2, depth, side, side) for depth in (1, 3, 4, 6) for side in (2, 8)]
+    first = fast(inputs[0])
+    for x in inputs * 2:
+        assert_same(fast(x), model(x))
+        assert limit / 4 <= tw.torch.profile(fast, x).packed_nbytes <= limit or x.shape[-1] == 2
+        assert store_of(fast).nbytes <= limit
+    assert torch.equal(fast(inputs[0]), first)
+
+
+def test_the_default_limit():
+    model = wide()
+    assert store_of(tw.torch.optimize(model)).limit == sum(p.nbytes for p in model.parameters() if p.ndim == 5) + 400e6
+
+
+@pytest.mark.parametrize(("limit", "error"), [(-1, ValueError), (torch.nan, ValueError), ("1 GB", TypeError)])
+def test_a_bad_limit_is_refused(limit, error):
+    with pytest.raises(error, match="weight_memory"):
+        tw.torch.optimize(conv(), weight_memory=limit)
+
+
+def test_the_arena_is_kept_between_calls_and_can_be_released():
+    fast = tw.torch.optimize(SmallUNet())
+    tw.release_arenas()
+    needed = tw.torch.profile(fast, X).arena_nbytes
+    fast(X)
+    assert tw.arena_nbytes() == needed > 0
+    tw.release_arenas()
+    assert tw.arena_nbytes() == 0
 
 
 @pytest.mark.parametrize(("freeze", "copies"), [(False, 1), (True, 0)])

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import importlib
 
 import pytest
@@ -62,6 +63,12 @@ def assert_same(got, expected, tolerance=1e-4):
     elif expected is not None:
         assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
         assert error(got, expected) <= tolerance
+
+
+def bytes_of_tensors():
+    gc.collect()
+    storages = [each.untyped_storage() for each in gc.get_objects() if type(each) in (torch.Tensor, nn.Parameter)]
+    return sum({storage._cdata: storage.nbytes() for storage in storages}.values())
 
 
 def declined(model):

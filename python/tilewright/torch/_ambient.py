@@ -12,6 +12,10 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class OwnMode(torch.overrides.TorchFunctionMode):
+    """One of Tilewright's, which is no obstacle."""
+
+
 def ambient_obstacle() -> str | None:
     """Why no call can leave PyTorch just now."""
     if torch.is_autocast_enabled("cpu"):
@@ -31,7 +35,7 @@ def ambient_obstacle() -> str | None:
     if torch._C._len_torch_dispatch_stack():
         return "a TorchDispatchMode is watching PyTorch's operators"
     for index in range(torch._C._len_torch_function_stack()):
-        if not isinstance(torch._C._get_function_stack_at(index), DeviceContext):
+        if not isinstance(torch._C._get_function_stack_at(index), DeviceContext | OwnMode):
             return "a TorchFunctionMode is watching PyTorch's functions"
     return None
 

@@ -14,15 +14,16 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from tilewright.torch._ambient import privately
-from tilewright.torch._evaluate import copy_of, evaluate, evaluate_for_caller
-from tilewright.torch._graph import Hold, Node
+from tilewright.torch._clock import timed
+from tilewright.torch._nodes import Node, copy_of, evaluate, evaluate_for_caller
 from tilewright.torch._tensors import class_of, tensors_in
 
 T = TypeVar("T")
@@ -40,6 +41,8 @@ _METHODS = (
 _DESCRIBING = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
     *(getattr(Tensor, name) for name in _METHODS.split()),
+    *(getattr(torch.ops.aten, name).int for name in ("size", "sym_size", "stride")),
+    *(getattr(torch.ops.aten, name).default for name in ("size", "dim", "numel", "is_floating_point")),
 }
 
 #: Pending work is done once the copies of inputs that wait for it pass this size.
@@ -50,6 +53,8 @@ _KEY_NAME = "DeferredInit"
 _KEY = torch._C._parse_dispatch_key(_KEY_NAME)
 _KEY_SET = torch._C.DispatchKeySet(_KEY)
 
+_CPU = torch.device("cpu")
+
 
 class Recording:
     """What one outermost call has deferred. Only its thread adds to it, but any thread may resolve its tensors."""
@@ -58,52 +63,65 @@ class Recording:
         self.lock = threading.RLock()  #: guards the nodes, which link to no other recording's
         self.waiting_bytes = 0
 
+    def _entries(self) -> list[_Pending]:
+        return [entry for entry in _pending.copy().values() if entry.recording is self]
+
     def tensors(self) -> list[Tensor]:
         """Those that are alive and not resolved, oldest first."""
-        entries = [entry for entry in _pending.copy().values() if entry.recording is self]
-        alive = [tensor for entry in entries if (tensor := entry.tensor()) is not None]
+        alive = [tensor for entry in self._entries() if (tensor := entry.tensor()) is not None]
         for tensor in alive:
             tensor._fix_weakref()  # Only C++ may have been holding it.
         return alive
 
+    def held(self, but: _Pending | None = None) -> list[Node]:
+        """The values of its tensors."""
+        return [entry.node for entry in self._entries() if entry is not but]
+
     def owns(self, tensor: Tensor) -> bool:
-        return (entry := _pending.get(id(tensor))) is not None and entry.recording is self and _has_key(tensor)
+        return (entry := _pending.get(id(tensor))) is not None and entry.recording is self and entry.is_deferred(tensor)
 
     def node_of(self, tensor: Tensor) -> Node:
-        """The present value of a volume. An ordinary tensor is copied, because the model may change it afterwards."""
-        if self.owns(tensor):
-            return _pending[id(tensor)].hold.inputs()[0]
+        """The present value of a tensor. An ordinary one is copied, because the model may change it afterwards."""
+        return _pending[id(tensor)].node if self.owns(tensor) else timed(privately, self._copy, tensor)
+
+    def _copy(self, tensor: Tensor) -> Node:
         if self.waiting_bytes > _MOST_WAITING_BYTES:
             self.waiting_bytes = 0
             for waiting in filter(self.owns, self.tensors()):
-                evaluate(self.node_of(waiting))
+                evaluate(self.node_of(waiting), self.held())
         self.waiting_bytes += tensor.nbytes
         return Node.of(copy_of(tensor))
 
     def assign(self, tensor: Tensor, node: Node) -> None:
         """Gives one of its tensors a new value, as an in-place operation does."""
-        _pending[id(tensor)].hold.set_step(Hold(node))
+        _pending[id(tensor)].node = node
 
-    def new_tensor(self, node: Node, strides: Sequence[int], like: Tensor) -> Tensor:
+    def new_tensor(self, node: Node, strides: Sequence[int], like: Tensor | None) -> Tensor:
         """`like` gives the class and the attributes."""
         with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_KEY_SET):
-            tensor = Tensor._make_subclass(_deferred_class(like.__class__), torch.empty(0, device="cpu"))
+            cls = _deferred_class(Tensor if like is None else like.__class__)
+            tensor = Tensor._make_subclass(cls, torch.empty(0, device=_CPU))
             hollow = Tensor._make_wrapper_subclass(
-                _Hollow, node.shape, strides, dtype=node.dtype, device="cpu", _extra_dispatch_keys=_KEY_SET
+                _Hollow, node.shape, strides, dtype=node.dtype, device=_CPU, _extra_dispatch_keys=_KEY_SET
             )
             torch._C._set_throw_on_mutable_data_ptr(hollow)
             with torch._C._DisableTorchDispatch():
                 tensor.data = hollow  # All but Python's dispatch key comes along.
-        tensor.__dict__ = like.__dict__
-        reference = weakref.ref(tensor, partial(_pending.pop, id(tensor)))
-        _pending[id(tensor)] = _Pending(reference, Node(node.shape, node.dtype, Hold(node)), self)
+        if like is not None:
+            tensor.__dict__ = like.__dict__
+        _pending[id(tensor)] = _Pending(weakref.ref(tensor, partial(_pending.pop, id(tensor))), node, self)
         return tensor
 
 
-class _Pending(NamedTuple):
+@dataclass(slots=True)
+class _Pending:
     tensor: Callable[[], Tensor | None]
-    hold: Node
+    node: Node
     recording: Recording
+    is_touched: bool = False  #: by resolve(), which an interrupt may have stopped
+
+    def is_deferred(self, tensor: Tensor) -> bool:
+        return not self.is_touched or bool(torch._C._dispatch_keys(tensor).has(_KEY))
 
 
 #: By the id of the tensor, whose own attributes are the model's to use.
@@ -112,6 +130,7 @@ _pending: dict[int, _Pending] = {}
 
 class _Thread(threading.local):
     recording: Recording | None = None
+    take: Callable[..., Any] | None = None  #: see intercepting()
 
 
 this_thread = _Thread()
@@ -144,6 +163,14 @@ class _Hollow(Tensor):
         return NotImplemented
 
 
+def _describe(function: Callable[..., T], args: Sequence[Any], kwargs: dict[str, Any]) -> T:
+    with torch._C.DisableTorchFunctionSubclass():
+        if not isinstance(function, torch._ops.OpOverload):
+            return function(*args, **kwargs)
+        with torch._C._ExcludeDispatchKeyGuard(_KEY_SET):
+            return function(*args, **kwargs)  # type: ignore[no-any-return]
+
+
 class Deferred(Tensor):
     _ordinary_class: type[Tensor] = Tensor
 
@@ -159,25 +186,20 @@ class Deferred(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _DESCRIBING:
-            with torch._C.DisableTorchFunctionSubclass():
-                return func(*args, **kwargs)
+            return _describe(func, args, kwargs)
         if func in RULES and (result := RULES[func](args, kwargs)) is not NotImplemented:
             return result
         return _call_resolved(func, *args, **kwargs)
 
 
 @cache
-def _deferred_class(cls: type[Tensor]) -> type[Tensor]:
+def _deferred_class(cls: Any) -> type[Tensor]:
     return type(cls.__name__, (Deferred, cls), {"_ordinary_class": cls, "__module__": __name__})
 
 
-def _has_key(tensor: Tensor) -> bool:
-    """The one fact that says whether a tensor is deferred. An interrupt can leave the others behind."""
-    return bool(torch._C._dispatch_keys(tensor).has(_KEY))
-
-
-def _fill(tensor: Tensor, node: Node) -> None:
-    storage = evaluate_for_caller(node, tensor.stride()).untyped_storage()
+def _fill(tensor: Tensor, entry: _Pending) -> None:
+    node = entry.node
+    storage = evaluate_for_caller(node, entry.recording.held(but=entry), tensor.stride()).untyped_storage()
     with torch._C._InferenceMode(tensor.is_inference()), torch._C._ExcludeDispatchKeyGuard(_KEY_SET):
         tensor.data = torch.empty(0, dtype=node.dtype, device="cpu").set_(storage, 0, node.shape, tensor.stride())
 
@@ -186,8 +208,9 @@ def resolve(tensor: T) -> T:
     """Returns its argument, which is no longer deferred. After an interrupt it can be called again."""
     if (entry := _pending.get(id(tensor))) is not None:
         with entry.recording.lock:
-            if _has_key(tensor):
-                privately(_fill, tensor, entry.hold.inputs()[0])
+            if entry.is_deferred(tensor):
+                entry.is_touched = True
+                timed(privately, _fill, tensor, entry)
     if isinstance(tensor, Deferred):
         tensor.__class__ = class_of(tensor)
     _pending.pop(id(tensor), None)
@@ -200,5 +223,29 @@ def _call_resolved(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> 
     return function(*args, **kwargs)
 
 
+def intercepting(take: Callable[..., Any], function: Callable[[], T]) -> T:
+    """Calls `function`, which is C++. Each operator that it calls is offered to `take`, and then to the RULES."""
+    outer = this_thread.take
+    try:
+        this_thread.take = take
+        with torch._C._IncludeDispatchKeyGuard(_KEY):
+            return function()
+    finally:
+        this_thread.take = outer
+
+
+def _dispatch(operator: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if operator in _DESCRIBING:
+        return _describe(operator, args, kwargs)
+    included = torch._C._dispatch_tls_local_include_set()
+    if not included.has(_KEY):
+        return _call_resolved(operator, *args, **kwargs)
+    with torch._C._ForceDispatchKeyGuard(included - _KEY_SET, torch._C._dispatch_tls_local_exclude_set()):
+        result = this_thread.take(operator, args, kwargs) if this_thread.take else NotImplemented
+        if result is NotImplemented and operator in RULES:
+            result = RULES[operator](args, kwargs)
+        return _call_resolved(operator, *args, **kwargs) if result is NotImplemented else result
+
+
 _library = torch.library.Library("_", "IMPL")
-_library.fallback(_call_resolved, _KEY_NAME)
+_library.fallback(_dispatch, _KEY_NAME)

@@ -26,9 +26,9 @@ class _Entry(NamedTuple):
 _entries = WeakIdKeyDictionary()
 
 
-def _dense(tensor: Tensor) -> Tensor:
-    is_dense = tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last_3d)
-    return tensor if is_dense else tensor.contiguous()
+def dense(tensor: Tensor) -> Tensor:
+    layout = torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
+    return tensor if tensor.is_contiguous() or tensor.is_contiguous(memory_format=layout) else tensor.contiguous()
 
 
 def _identity(tensor: Tensor) -> Hashable:
@@ -54,8 +54,8 @@ class Cache(NamedTuple):
         the first tensor is trusted.
         """
         given = [tensor for tensor in tensors if tensor is not None]
-        trusted = self.trusts(tensors[0])
-        values = tuple(map(_identity, given)) if trusted else _fingerprint(*map(_dense, given))
+        trusted = not tensors or self.trusts(tensors[0])
+        values = tuple(map(_identity, given)) if trusted else _fingerprint(*map(dense, given))
         stamp = values, settings, *(tensor is None for tensor in tensors)
         entries: dict[Hashable, _Entry] = _entries.get(self.owner, {})
         if (entry := entries.get(key)) and entry.stamp == stamp:

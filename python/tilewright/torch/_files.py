@@ -115,10 +115,11 @@ def load(
     *,
     fuse: bool = True,
     algorithm: Algorithm = "auto",
+    weight_memory: float | None = None,
     freeze: bool = False,
 ) -> nn.Module:
     """An optimised copy of `model`, which gives only the architecture, with the tensors that `save` wrote."""
-    result = optimize(model, fuse=fuse, algorithm=algorithm, freeze=freeze)
+    result = optimize(model, fuse=fuse, algorithm=algorithm, weight_memory=weight_memory, freeze=freeze)
     try:
         with torch.inference_mode(False), torch.no_grad():
             _restore(result, *_read(path))

@@ -9,11 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tilewright.torch._conv import Convolution, conv_obstacle
+from tilewright.torch._conv import CONVOLUTIONS, Convolution, conv_obstacle
+from tilewright.torch._functional import Intercepted, calls_operators
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import calibrate
 from tilewright.torch._linear import Linear
-from tilewright.torch._replacement import FallbackWarning, Operator, Scope, Settings, replacement_of, uninstall
+from tilewright.torch._replacement import Operator, Scope, replacement_of, uninstall
+from tilewright.torch._settings import FallbackWarning, Settings
 from tilewright.torch._swin_block import SwinBlock, UnfitError
 from tilewright.torch._swin_libraries import swin_replacement
 
@@ -72,15 +74,9 @@ def _prepare_for_inference(model: nn.Module) -> None:
         parameter.requires_grad = False
 
 
-def _is_graph(module: nn.Module) -> bool:
-    """Whether it calls PyTorch's operators itself, with no layers left to replace."""
-    nodes = module.graph.nodes if isinstance(getattr(module, "graph", None), torch.fx.Graph) else ()
-    return any(isinstance(node.target, torch._ops.OpOverload) for node in nodes)
-
-
 def _replace_convolutions(model: nn.Module, settings: Settings) -> None:
     for name, module in model.named_modules():
-        if isinstance(module, nn.Conv3d | nn.ConvTranspose3d):
+        if isinstance(module, CONVOLUTIONS):
             if reason := conv_obstacle(module):
                 setattr(module, KEPT, reason)
             else:
@@ -97,50 +93,60 @@ def _replace_swin_blocks(model: nn.Module, settings: Settings) -> None:
 
 
 def _replace_linear_layers(model: nn.Module, settings: Settings) -> None:
-    """Those between and after Swin blocks, which would otherwise take a good part of the time that is left."""
     blocks = [module for module in model.modules() if isinstance(replacement_of(module), SwinBlock)]
     inside = {inner for block in blocks for inner in block.modules()}
     for name, module in model.named_modules():
-        if blocks and type(module) is nn.Linear and module not in inside and "forward" not in vars(module):
+        if type(module) is nn.Linear and module not in inside and "forward" not in vars(module):
             Linear(module, name, settings).install()
 
 
-def _mark_graphs(model: nn.Module) -> None:
-    for module in model.modules():
-        if isinstance(module, torch.jit.ScriptModule):
-            vars(module)[KEPT] = "it is a TorchScript module, whose layers cannot be replaced"
-        elif _is_graph(module):
-            vars(module)[KEPT] = "it is an exported or traced graph, which has no layers to replace"
+def _intercept_graphs(model: nn.Module, name: str, settings: Settings) -> None:
+    """TorchScript calls its own children, so only its outermost module is seen from Python."""
+    is_script = isinstance(model, torch.jit.ScriptModule)
+    if (is_script or "forward" not in vars(model)) and calls_operators(model):
+        Intercepted(model, name, settings).install()
+    for key, child in () if is_script else model.named_children():
+        _intercept_graphs(child, f"{name}.{key}".removeprefix("."), settings)
 
 
 def _open_scopes(model: nn.Module, settings: Settings) -> None:
     """Any module above a convolution may be the outermost one that is called."""
     for name, module in model.named_modules():
-        if "forward" in vars(module) or KEPT in vars(module) or type(module).forward is nn.Module.forward:
+        if "forward" in vars(module) or KEPT in vars(module) or isinstance(module, torch.jit.ScriptModule):
             continue
-        fuses = settings.fuse and any(isinstance(replacement_of(inner), Convolution) for inner in module.modules())
+        if type(module).forward is nn.Module.forward:
+            continue
+        fuses = settings.fuse and any(
+            isinstance(replacement_of(m), Convolution | Intercepted) for m in module.modules()
+        )
         if fuses or module is model:
             Scope(module, name, settings, fuses).install()
 
 
 def _warn_if_nothing_is_replaced(model: nn.Module) -> None:
-    if any(isinstance(replacement_of(module), Operator) for module in model.modules()):
-        return
+    """Linear layers do not count beside a convolution or a Swin block that had to be kept."""
+    replaced = [replacement for m in model.modules() if isinstance(replacement := replacement_of(m), Operator)]
     kept = [(name or "the model", vars(module)[KEPT]) for name, module in model.named_modules() if KEPT in vars(module)]
-    cause = "{} was kept because {}".format(*kept[0]) if kept else "it has no Conv3d, ConvTranspose3d or Swin block"
-    warnings.warn(f"optimize replaced nothing, so the model runs on PyTorch: {cause}", FallbackWarning, 3)
+    if any(not kept or not isinstance(replacement, Linear) for replacement in replaced):
+        return
+    cause = "{} was kept because {}".format(*kept[0]) if kept else "it has no convolution, linear layer or Swin block"
+    what = "only linear layers, so most of the model" if replaced else "nothing, so the model"
+    warnings.warn(f"optimize replaced {what} runs on PyTorch: {cause}", FallbackWarning, 3)
 
 
 def optimize(
-    model: nn.Module,
+    model: nn.Module | torch.export.ExportedProgram,
     *,
     calibration: Iterable[Any] | None = None,
     fuse: bool = True,
     algorithm: Algorithm = "auto",
+    weight_memory: float | None = None,
     freeze: bool = False,
     inplace: bool = False,
 ) -> nn.Module:
-    """A copy of `model` for inference, whose 3-D convolutions and Swin blocks run on Tilewright.
+    """A copy of `model` for inference, whose convolutions, linear layers and Swin blocks run on Tilewright.
+
+    An exported program gives a copy of its module.
 
     With `calibration`, the Swin blocks run in int8. Each of its batches is a tensor, a tuple or list of positional
     arguments, or a mapping of keyword arguments. With `fuse=False` each convolution runs by itself, at once.
@@ -148,23 +154,23 @@ def optimize(
     The "auto" `algorithm` uses Winograd's method, which turns an exact zero beside large values into about 1e-5 of
     them, overflows on inputs from about 1e36, and spreads a NaN over its tile. The slower "direct" does none of this.
 
+    `weight_memory` is the most bytes that the convolutions' packed weights take, for all input sizes together. By
+    default it is the size of their plain weights plus 400 MB.
+
     `freeze=True` promises that the weights will not change, so calls do not check them and no second copy is kept.
     `inplace=True` changes and returns `model` itself. If this raises, it is left as it was.
     """
+    if isinstance(model, torch.export.ExportedProgram):
+        model = model.module()
     if not isinstance(model, nn.Module):
         raise TypeError(f"optimize: model must be a torch.nn.Module, got {type(model).__name__}")
-    if isinstance(model, torch.jit.ScriptModule):
-        raise TypeError(
-            "optimize: the layers of a TorchScript module cannot be replaced; pass the module it was made of"
-        )
-    if algorithm not in ("auto", "direct"):
-        raise ValueError(f"optimize: algorithm must be 'auto' or 'direct', got {algorithm!r}")
-    settings = Settings(bool(fuse), algorithm, bool(freeze))
+    settings = Settings(bool(fuse), algorithm, bool(freeze), weight_memory)
     # Tensors made in inference mode have no version counter.
     with torch.inference_mode(False), torch.no_grad(), _undone_on_error(model) if inplace else nullcontext():
         result = model if inplace else _copy(model)
         _prepare_for_inference(result)
-        _mark_graphs(result)
+        settings.count_weights(result.parameters())
+        _intercept_graphs(result, "", settings)
         _replace_convolutions(result, settings)
         _replace_swin_blocks(result, settings)
         _replace_linear_layers(result, settings)

@@ -1,48 +1,151 @@
 """The steps that are the same for every call that is recorded."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+import tilewright as tw
 from tilewright.torch._ambient import ambient_obstacle, privately
-from tilewright.torch._deferred import Recording, resolve, this_thread
-from tilewright.torch._graph import Node
-from tilewright.torch._strides import UnknownError, ask
-from tilewright.torch._tensors import FLOATS, as_result_of, have_one_subclass, tensor_obstacle, tensors_in
+from tilewright.torch._clock import timed, untimed
+from tilewright.torch._deferred import RULES, Deferred, Recording, resolve, this_thread
+from tilewright.torch._nodes import Node, Step, channels_last_format, evaluate
+from tilewright.torch._strides import NO_AXES, SCALARS, Answer, UnknownError, ask
+from tilewright.torch._tensors import (
+    FLOATS,
+    as_result_of,
+    carries_metadata,
+    have_one_subclass,
+    tensor_obstacle,
+    tensors_in,
+    traits_of,
+)
+
+Rule = TypeVar("Rule", bound=Callable[..., Node | None])
 
 
 def resolve_others(recording: Recording, tensors: Sequence[Tensor]) -> None:
     """Another thread's tensors join as ordinary ones. It comes before the lock, so that no thread ever holds two."""
     for tensor in tensors:
-        if not recording.owns(tensor):
+        if isinstance(tensor, Deferred) and not recording.owns(tensor):
             resolve(tensor)
 
 
 def new_result(recording: Recording, node: Node, strides: Sequence[int], operands: Sequence[Tensor]) -> Tensor:
     """It stays deferred only if the operators can read it."""
-    tensor = recording.new_tensor(node, strides, as_result_of(operands, torch.empty(0, device="cpu")))
-    return tensor if len(node.shape) == 5 and node.dtype in FLOATS else resolve(tensor)
+    like = as_result_of(operands, torch.empty(0, device="cpu")) if any(map(carries_metadata, operands)) else None
+    tensor = recording.new_tensor(node, strides, like)
+    return tensor if len(node.shape) in (4, 5) and node.dtype in FLOATS else resolve(tensor)
+
+
+def new_node(
+    recording: Recording, add: Callable[..., tw.Value], *operands: Any, keeps_shape: bool = False
+) -> Node | None:
+    """None if a Graph refuses it. `add` takes one, and a value for each operand. With `keeps_shape`, no Graph is asked:
+    the caller knows that the arguments fit, and that the result is shaped as the first operand."""
+    if not all(isinstance(operand, Tensor) for operand in operands):
+        return None
+    shape = operands[0].shape
+    if not keeps_shape:
+        graph = tw.Graph(borrow=True)
+        try:
+            shape = graph.shape(add(graph, *(graph.input(operand.shape, operand.dtype) for operand in operands)))
+        except (TypeError, ValueError):
+            return None
+    return None if 0 in shape else Node(shape, operands[0].dtype, Step([*map(recording.node_of, operands)], add))
+
+
+def _run_now(function: Any, recording: Recording, /, *args: Any, **kwargs: Any) -> Node | None:
+    """Runs `function` on the nodes' own tensors, so that a volume that it returns stays channels-last."""
+    if kwargs.get("return_indices") or next(tensors_in(kwargs), None) is not None:
+        return None
+    if any(not isinstance(value, Tensor) and next(tensors_in(value), None) is not None for value in args):
+        return None
+    if kwargs.get("inplace"):
+        kwargs["inplace"] = False
+    operands = [evaluate(recording.node_of(v), recording.held()) if recording.owns(v) else v for v in args]
+    try:
+        result = untimed(function, *operands, **kwargs)
+    except Exception:  # It may refuse only this layout.
+        return None
+    if not isinstance(result, Tensor):
+        return None
+    return Node.of(result.contiguous(memory_format=channels_last_format(result.ndim)))
+
+
+def rule(*functions: Any, whole: Sequence[int] = NO_AXES, else_now: bool = False) -> Callable[[Rule], Rule]:
+    """Registers a function that takes the recording and a call's arguments, and gives its node or None.
+
+    A call that gets no node, or does not fit the signature, as one with `out=`, is left to PyTorch. `else_now` is for
+    functions that read any layout into a new tensor: their operands and results then stay deferred.
+    """
+
+    def register(node_of: Rule) -> Rule:
+        def value_of(function: Any, /, *args: Any, **kwargs: Any) -> Node | None:
+            try:
+                node = node_of(*args, **kwargs)
+            except TypeError:
+                node = None
+            return privately(_run_now, function, *args, **kwargs) if node is None and else_now else node
+
+        RULES.update({each: partial(timed, _record, each, partial(value_of, each), whole) for each in functions})
+        return node_of
+
+    return register
 
 
 def _overwrite(recording: Recording, node: Node, operands: Sequence[Tensor]) -> Tensor:
     target = operands[0]
-    if not recording.owns(target) or node.shape != target.shape:
+    if not recording.owns(target) or tuple(node.shape) != tuple((before := recording.node_of(target)).shape):
         raise UnknownError
-    is_changed = node is not recording.node_of(target)
-    if is_changed and target.is_inference() and not torch.is_inference_mode_enabled():
+    if any(map(carries_metadata, operands)) and as_result_of(operands, None) is not None:
         raise UnknownError
-    if as_result_of(operands, None) is not None:
-        raise UnknownError
-    if is_changed:
+    if node is not before:
+        with torch._C.DisableTorchFunction():
+            if not target.is_inference():
+                torch.autograd.graph.increment_version(target)
+            elif not torch.is_inference_mode_enabled():
+                raise UnknownError
         recording.assign(target, node)
-        torch.autograd.graph.increment_version(target)
     return target
 
 
-def record(
-    function: Callable[..., Any],
+def _summary(values: Any, operands: list[Tensor]) -> tuple[Any, ...]:
+    """All that a call's answer can depend on, with the types, since 1, 1.0 and True are equal. It lists the tensors."""
+    parts: list[Any] = []
+    for value in values:
+        if isinstance(value, Tensor):
+            operands.append(value)
+            parts.append(traits_of(value))
+        elif isinstance(value, list | tuple):
+            parts.append((list, _summary(value, operands)))
+        elif type(value) in SCALARS:
+            parts.append((type(value), value))
+        else:
+            raise UnknownError
+    return tuple(parts)
+
+
+#: By summary. A model makes the same calls again and again, and a look here is far quicker than all the checks.
+_answers: dict[Any, Answer | None] = {}
+_MOST_ANSWERS = 1 << 14
+
+
+def _remember(key: Any, answer: Answer | None) -> Answer | None:
+    if len(_answers) >= _MOST_ANSWERS:
+        _answers.clear()
+    _answers[key] = answer
+    return answer
+
+
+def _are_readable(operands: Sequence[Tensor]) -> bool:
+    return have_one_subclass(operands) and not any(tensor_obstacle(each) or each.numel() == 0 for each in operands)
+
+
+def _record(
+    function: Any,
     value_of: Callable[..., Node | None],
     whole: Sequence[int],
     args: Sequence[Any],
@@ -53,24 +156,25 @@ def record(
     `value_of` takes the recording and the arguments, and gives only the values, or None. PyTorch says whether the call
     is valid, whether it works in place, and what strides its result has. `whole` is as for `ask`.
     """
-    recording, operands = this_thread.recording, list(tensors_in((args, kwargs)))
+    recording, operands = this_thread.recording, list[Tensor]()
     if recording is None or torch.compiler.is_compiling() or ambient_obstacle():
         return NotImplemented
-    if not have_one_subclass(operands):
-        return NotImplemented
-    with torch._C.DisableTorchFunction():
-        if any(map(tensor_obstacle, operands)):
-            return NotImplemented
-    resolve_others(recording, operands)
-    with recording.lock:
-        if not any(map(recording.owns, operands)) or not (node := privately(value_of, recording, *args, **kwargs)):
-            return NotImplemented
-        try:
-            answer = privately(ask, function, args, kwargs, whole)
-            if answer.dtype != node.dtype:
+    try:
+        with torch._C.DisableTorchFunction():
+            key = function, torch.is_grad_enabled(), *kwargs, _summary((*args, *kwargs.values()), operands)
+            if (answer := _answers.get(key)) is None and (key in _answers or not _are_readable(operands)):
+                return NotImplemented
+        resolve_others(recording, operands)
+        with recording.lock:
+            with torch._C.DisableTorchFunction():
+                node = value_of(recording, *args, **kwargs) if any(map(recording.owns, operands)) else None
+            # PyTorch is asked only about a call that has a node, since another might draw random numbers.
+            if node is not None and answer is None:
+                answer = _remember(key, privately(ask, function, args, kwargs, whole))
+            if node is None or answer is None or answer.dtype != node.dtype:
                 return NotImplemented
             if answer.is_first:
                 return _overwrite(recording, node, operands)
             return new_result(recording, node, answer.strides_for(node.shape), operands)
-        except UnknownError:
-            return NotImplemented
+    except UnknownError:
+        return NotImplemented

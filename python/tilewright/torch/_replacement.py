@@ -5,9 +5,7 @@ It is set on the instance, so the module keeps its class, its attributes and the
 
 import copy
 import inspect
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -15,32 +13,12 @@ import torch
 from torch import Tensor, nn
 
 from tilewright.torch._ambient import ambient_obstacle, privately
+from tilewright.torch._clock import timed
 from tilewright.torch._deferred import recorded, resolve, this_thread
 from tilewright.torch._derived import Cache
-from tilewright.torch._geometry import Algorithm
 from tilewright.torch._library import marked_constant
+from tilewright.torch._settings import Settings
 from tilewright.torch._tensors import as_result_of, have_one_subclass, tensor_obstacle
-
-
-class FallbackWarning(UserWarning):
-    """Work that was expected to run on Tilewright runs on PyTorch. Its result is right, but no faster."""
-
-
-@dataclass
-class Settings:
-    """What the replacements of one model share."""
-
-    fuse: bool = True
-    algorithm: Algorithm = "auto"
-    frozen: bool = False
-    warned: set[str] | None = field(default_factory=set)  #: the causes so far; None keeps quiet
-
-    def warn(self, name: str, cause: str) -> None:
-        """Once for each cause."""
-        if self.warned is not None and cause not in self.warned:
-            self.warned.add(cause)
-            advice = "tilewright.torch.report lists the layers that this affects"
-            warnings.warn(f"{name} runs on PyTorch, not Tilewright, because {cause}; {advice}", FallbackWarning, 2)
 
 
 class Replacement:
@@ -79,7 +57,7 @@ def replacement_of(module: nn.Module) -> Replacement | None:
 
 def uninstall(module: nn.Module) -> None:
     if replacement_of(module):
-        del module.forward
+        del vars(module)["forward"]
     if isinstance(getattr(vars(module).get("__prepare_scriptable__"), "__self__", None), Replacement):
         del vars(module)["__prepare_scriptable__"]
 
@@ -109,18 +87,22 @@ class Operator(Replacement):
 
     def obstacle(self, x: Any, weights: Sequence[Tensor | None]) -> str | None:
         """Why no operator can take this call."""
-        if self.module.training:
-            return "it is in training mode"
+        return "it is in training mode" if self.module.training else self.operand_obstacle(x, weights)
+
+    @staticmethod
+    def operand_obstacle(x: Any, weights: Sequence[Tensor | None]) -> str | None:
         if reason := ambient_obstacle():
             return reason
         tensors = [x, *(weight for weight in weights if weight is not None)]
         for tensor in tensors:
             if reason := tensor_obstacle(tensor):
                 return reason
-            if tensor.dtype != x.dtype:
-                return f"its input is {x.dtype} and a weight is {tensor.dtype}"
-            if tensor.numel() == 0:
-                return "a tensor is empty"
+        dtype = x.dtype
+        for weight in tensors[1:]:
+            if weight.dtype != dtype:
+                return f"its input is {dtype} and a weight is {weight.dtype}"
+        if any(tensor.numel() == 0 for tensor in tensors):
+            return "a tensor is empty"
         return None if have_one_subclass(tensors) else "its tensors are of several subclasses"
 
     @marked_constant
@@ -140,7 +122,7 @@ class Operator(Replacement):
 def run_now(compute: Callable[[], Tensor], operands: Sequence[Tensor | None]) -> Tensor:
     """Calls an operator as the dispatcher would, but in less time. `compute` reads the operands."""
     tensors = [resolve(tensor) for tensor in operands if tensor is not None]
-    return as_result_of(tensors, privately(_in_mode, torch.is_inference_mode_enabled(), compute))
+    return as_result_of(tensors, timed(privately, _in_mode, torch.is_inference_mode_enabled(), compute))
 
 
 def _in_mode(inference: bool, compute: Callable[[], Tensor]) -> Tensor:
@@ -156,6 +138,23 @@ class Scope(Replacement):
         self.fuse = fuse
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.fuse and torch.compiler.is_dynamo_compiling() and self._may_leave_the_compiler():
+            return _uncompiled(self, *args, **kwargs)
         if torch.compiler.is_compiling() or not self.fuse or this_thread.recording:
             return self.original(*args, **kwargs)
         return recorded(partial(self.original, *args, **kwargs))
+
+    @marked_constant
+    def _may_leave_the_compiler(self) -> bool:
+        """A recording fuses more than a compiler can around single operators. But some callers need a whole graph."""
+        tracer = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
+        is_strict = tracer.one_graph or tracer.export or getattr(tracer, "error_on_graph_break", False)
+        return not is_strict and tracer.output.current_tracer.parent is None
+
+
+def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+#: This is torch.compiler.disable, without the seconds that it takes to import the compiler.
+_uncompiled = torch._disable_dynamo(_call)

@@ -1,17 +1,21 @@
-"""Says what optimize did to each layer of a model."""
+"""Says what optimize did to each layer of a model, and where the time of a call goes."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import nn
 
-from tilewright.torch._conv import Convolution
+from tilewright.torch._clock import Profile, clock
+from tilewright.torch._conv import CONVOLUTIONS, Convolution
+from tilewright.torch._functional import Intercepted
 from tilewright.torch._optimize import KEPT, require_optimized
 from tilewright.torch._replacement import Operator, Scope, replacement_of
 from tilewright.torch._swin_block import SwinBlock
 
-_FUSABLE = (nn.BatchNorm3d, nn.SyncBatchNorm, nn.InstanceNorm3d, nn.GroupNorm, nn.PReLU)
+_BATCH_NORMS = (nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm)
+_FUSABLE = (*_BATCH_NORMS, nn.InstanceNorm2d, nn.InstanceNorm3d, nn.GroupNorm, nn.PReLU)
 
 
 class Entry(NamedTuple):
@@ -44,11 +48,9 @@ class Report:
 
 
 def _unfused(module: nn.Module) -> str | None:
-    """Why no rule takes what this norm or PReLU calls."""
-    if isinstance(module, nn.PReLU):
-        return "it has a slope for each channel" if module.weight.numel() > 1 else None
+    """Why no rule takes what this norm calls."""
     has_running = getattr(module, "running_mean", None) is not None
-    if isinstance(module, nn.BatchNorm3d | nn.SyncBatchNorm) and not has_running:
+    if isinstance(module, _BATCH_NORMS) and not has_running:
         return "it has no running statistics"
     return "it is in training mode" if module.training and has_running else None
 
@@ -60,14 +62,14 @@ def _entry(name: str, module: nn.Module, fuses: bool) -> Entry | None:
         return Entry(name, kind, "replaced", replacement.describe() + note)
     if KEPT in vars(module):
         return Entry(name, kind, "kept", getattr(module, KEPT))
-    if isinstance(module, nn.Conv3d | nn.ConvTranspose3d):
+    if isinstance(module, CONVOLUTIONS):
         return Entry(name, kind, "kept", "it was added, or given another forward, after the model was optimised")
     if isinstance(module, _FUSABLE):
         if reason := _unfused(module) if fuses else "there is no convolution to fuse it with, or fusion is off":
             return Entry(name, kind, "kept", reason)
         return Entry(name, kind, "fusable", "runs on Tilewright when its input comes from a replaced convolution")
     if isinstance(module, nn.Linear):
-        return Entry(name, kind, "kept", "only plain linear layers are replaced, and only beside Swin blocks")
+        return Entry(name, kind, "kept", "it is a subclass, has its own forward, or was added later")
     if next(module.parameters(recurse=False), None) is not None:
         return Entry(name, kind, "kept", "Tilewright has no operator for it")
     return None
@@ -80,6 +82,22 @@ def report(model: nn.Module) -> Report:
     fuses = any(isinstance(r, Convolution) for r in replacements) and any(
         isinstance(r, Scope) and r.fuse for r in replacements
     )
-    inside = {child for r in replacements if isinstance(r, SwinBlock) for child in list(r.module.modules())[1:]}
+    wholes = [r.module for r in replacements if isinstance(r, SwinBlock | Intercepted)]
+    inside = {child for whole in wholes for child in list(whole.modules())[1:] if not replacement_of(child)}
     entries = (_entry(name, module, fuses) for name, module in model.named_modules() if module not in inside)
     return Report(tuple(entry for entry in entries if entry))
+
+
+def profile(model: nn.Module, /, *args: Any, **kwargs: Any) -> Profile:
+    """Calls a result of `optimize` once, and times each step of the networks that it runs."""
+    require_optimized("profile", model)
+    result, start = Profile(), time.perf_counter()
+    try:
+        clock.profile = result
+        model(*args, **kwargs)
+    finally:
+        clock.profile = None
+    result.seconds = time.perf_counter() - start
+    settings = {replacement.settings for module in model.modules() if (replacement := replacement_of(module))}
+    result.packed_nbytes = sum(each.store.nbytes for each in settings)
+    return result

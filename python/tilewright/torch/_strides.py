@@ -14,17 +14,18 @@ from torch import Tensor
 
 from tilewright.torch._tensors import tensors_in
 
-#: The axes, counted from the last, that a miniature keeps whole because the other arguments refer to them.
-CHANNELS, SPACE, NO_AXES = (-4,), (-3, -2, -1), ()
+#: The axes that a miniature keeps whole because the other arguments refer to them.
+CHANNELS, SPACE, NO_AXES = (1,), (-3, -2, -1), ()
 
-_SCALARS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.memory_format)
+SCALARS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.memory_format)
 
 
 class UnknownError(Exception):
     """Only the call itself can tell."""
 
 
-def rescaled(shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[int]) -> tuple[int, ...]:
+@lru_cache(maxsize=4096)
+def rescaled(shape: tuple[int, ...], strides: tuple[int, ...], new_shape: tuple[int, ...]) -> tuple[int, ...]:
     """The strides that lay `new_shape` out in the same way. Both shapes have their extents of one on the same axes."""
     if [n == 1 for n in shape] != [n == 1 for n in new_shape] or 0 in shape:
         raise UnknownError
@@ -56,19 +57,19 @@ class Answer(NamedTuple):
     is_first: bool
 
     def strides_for(self, shape: Sequence[int]) -> tuple[int, ...]:
-        return rescaled(self.shape, self.strides, shape)
+        return rescaled(self.shape, self.strides, tuple(shape))
 
 
 def _describe(value: Any, whole: Sequence[int]) -> Any:
     """With the types, since 1, 1.0 and True are equal as keys."""
     if isinstance(value, Tensor):
         rank = value.ndim
-        is_per_channel = whole == CHANNELS and rank == 1
-        shape = tuple(n if is_per_channel or axis - rank in whole else min(n, 2) for axis, n in enumerate(value.shape))
+        kept = (0,) if whole == CHANNELS and rank == 1 else whole
+        shape = tuple(n if axis in kept or axis - rank in kept else min(n, 2) for axis, n in enumerate(value.shape))
         return Tensor, _Miniature(shape, rescaled(value.shape, value.stride(), shape), value.dtype)
     if isinstance(value, list | tuple):
         return list, tuple(_describe(item, whole) for item in value)
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return type(value), value
     raise UnknownError
 
@@ -93,21 +94,33 @@ def _answer(function: Callable[..., Any], positional: Any, names: tuple[str, ...
     is_first = bool(args) and result is args[0]
     storages = [tensor.untyped_storage().data_ptr() for tensor in tensors_in((args, values))]
     is_new = result.untyped_storage().data_ptr() not in storages and result.untyped_storage().nbytes() == result.nbytes
+    is_new &= max(result.stride(), default=0) <= result.numel()  # A longer stride is a leftover of a larger tensor.
     return Answer(tuple(result.shape), result.stride(), result.dtype, is_first) if is_first or is_new else None
 
 
-def ask(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], whole: Sequence[int]) -> Answer:
-    """Call it `privately`. Raises UnknownError if the function fails, or returns a view or no tensor."""
-    answer = _answer(function, _describe(args, whole), tuple(kwargs), _describe(list(kwargs.values()), whole))
-    if answer is None:
-        raise UnknownError
-    return answer
+def ask(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], whole: Sequence[int]
+) -> Answer | None:
+    """Call it `privately`. None if the function fails, or returns a view or no tensor."""
+    try:
+        return _answer(function, _describe(args, whole), tuple(kwargs), _describe(list(kwargs.values()), whole))
+    except UnknownError:
+        return None
 
 
-def convolution_format(x: Tensor, weight: Tensor, bias: Tensor | None, *parameters: Any) -> torch.memory_format:
-    """Of the result of `aten::convolution` for these arguments. It depends on the back end, and that on the sizes."""
+def convolution_format(
+    x: Tensor, weight: Tensor, bias: Tensor | None, item_size: int, *parameters: Any
+) -> torch.memory_format:
+    """Of the result of `aten::convolution` for these arguments, which has `item_size` elements in each batch item.
+
+    It depends on the back end, and that on the sizes.
+    """
     format_with = torch._C._conv_determine_backend_memory_format
     # Asking for the back end would tie a compiled graph to a range of sizes, and only oneDNN's keeps channels last.
     if format_with(x, weight, torch._C._ConvBackend.Mkldnn) == torch.contiguous_format:
         return torch.contiguous_format
-    return format_with(x, weight, torch._C._select_conv_backend(x, weight, bias, *parameters))
+    backend = torch._C._select_conv_backend(x, weight, bias, *parameters)
+    # The other back ends concatenate their groups' results, and parts of one element have no layout to pass on.
+    if not backend.name.startswith("Mkldnn") and 1 < item_size == parameters[-1]:
+        return torch.contiguous_format
+    return format_with(x, weight, backend)

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from tilewright.torch._library import marked_constant
-from tilewright.torch._replacement import Operator, Settings, run_now
+from tilewright.torch._replacement import Operator, run_now
+from tilewright.torch._settings import Settings
 from tilewright.torch._swin_operator import INT8_NAMES, Attention, Weights, packed_layers, swin_block
 from tilewright.torch._tensors import tensor_obstacle
 
@@ -60,7 +61,7 @@ def has_hooks(module: nn.Module) -> bool:
 
 
 @cache
-def _methods_of(cls: type) -> frozenset[str]:
+def _methods_of(cls: Any) -> frozenset[str]:
     """Those that a forward may call."""
     return frozenset(name for name in dir(cls) if callable(getattr(cls, name, None))) - {*dir(nn.Module)} | {"forward"}
 
@@ -168,10 +169,10 @@ class SwinBlock(Probed):
 
     @marked_constant
     def _own_method(self) -> str | None:
-        if names := _methods_of(type(self.module)).intersection(vars(self.module)) - {"forward"}:
+        if names := _methods_of(self.module.__class__).intersection(vars(self.module)) - {"forward"}:
             return f"it has its own {min(names)}"
         for _, key, child in self.tree:
-            if names := _methods_of(type(child)).intersection(vars(child)):
+            if names := _methods_of(child.__class__).intersection(vars(child)):
                 return f"its {key} has its own {min(names)}"
         return None
 

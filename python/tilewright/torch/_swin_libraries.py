@@ -11,7 +11,8 @@ from torch._subclasses import FakeTensor
 
 from tilewright.torch._ambient import privately
 from tilewright.torch._library import marked_constant
-from tilewright.torch._replacement import Settings, replacement_of
+from tilewright.torch._replacement import replacement_of
+from tilewright.torch._settings import Settings
 from tilewright.torch._swin_block import Parts, Probed, SwinBlock, UnfitError, has_hooks, short_name
 from tilewright.torch._tensors import tensor_obstacle
 
@@ -60,7 +61,7 @@ class Timm(SwinBlock):
         if mask is None or not any(block.shift_size):
             return mask is None and not any(block.shift_size)
         if tensor_obstacle(mask) or isinstance(mask, FakeTensor):  # torch.export has hidden its values.
-            return torch.compiler.is_compiling()
+            return bool(torch.compiler.is_compiling())
 
         def compare() -> bool:
             return bool(torch.equal(mask, block.get_attn_mask(device=mask.device, dtype=mask.dtype)))

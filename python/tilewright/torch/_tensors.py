@@ -40,6 +40,8 @@ def _computes_as_usual(cls: type[Tensor]) -> bool:
 
 def tensor_obstacle(tensor: Any) -> str | None:
     """Why the operators cannot read it, or would lose something if they did."""
+    if hasattr(type(tensor), "_ordinary_class"):  # Only a tensor with no obstacle is deferred.
+        return None
     if not isinstance(tensor, Tensor) or not _computes_as_usual(class_of(tensor)):
         return f"it was given a {type(tensor).__name__}"
     if not tensor.is_cpu:
@@ -55,14 +57,23 @@ def tensor_obstacle(tensor: Any) -> str | None:
     return None
 
 
-def _carries_metadata(tensor: Tensor) -> bool:
+def traits_of(tensor: Tensor) -> tuple[Any, ...]:
+    """All that tensor_obstacle() and the layout of a result depend on. The dispatch keys tell its device."""
+    try:
+        layout = tensor.shape, tensor.stride()
+    except RuntimeError:  # Sparse and nested tensors have none.
+        layout = None
+    return type(tensor), tensor.dtype, tensor.requires_grad, torch._C._dispatch_keys(tensor).raw_repr(), layout
+
+
+def carries_metadata(tensor: Tensor) -> bool:
     cls = class_of(tensor)
     return cls is not Tensor and not issubclass(cls, torch.nn.Parameter)
 
 
 def have_one_subclass(tensors: Sequence[Tensor]) -> bool:
     """At most one, as `as_result_of` needs."""
-    return len({class_of(tensor) for tensor in tensors if _carries_metadata(tensor)}) <= 1
+    return len({class_of(tensor) for tensor in tensors if carries_metadata(tensor)}) <= 1
 
 
 def _stand_in(tensor: Tensor) -> Tensor:
@@ -77,10 +88,10 @@ def as_result_of(operands: Sequence[Tensor], result: Tensor | None) -> Tensor | 
 
     None stands for the first operand itself, as an in-place function returns it.
     """
-    stand_ins = [_stand_in(operand) for operand in operands if _carries_metadata(operand)]
+    stand_ins = [_stand_in(operand) for operand in operands if carries_metadata(operand)]
     if not stand_ins or not torch._C._is_torch_function_enabled():
         return result
-    itself = stand_ins[0] if _carries_metadata(operands[0]) else torch.empty(0, device="cpu")
+    itself = stand_ins[0] if carries_metadata(operands[0]) else torch.empty(0, device="cpu")
     cls = type(stand_ins[0])
     given = cls.__torch_function__(lambda *_: itself if result is None else result, (cls,), tuple(stand_ins))
     return None if given is itself else given

@@ -55,7 +55,7 @@ def run(model, seed):
     torch.default_generator.manual_seed(seed)
     for _ in range(CALLS):
         with model.mode():
-            x = as_input(draw_input(rng, model.channels, model.dtype), model.subclass)
+            x = as_input(draw_input(rng, model.axes, model.channels, model.dtype), model.subclass)
             try:
                 result = model(x)
             except LookupError:
@@ -118,6 +118,7 @@ def difference(seed):
     """None, or a sentence for the first thing that differs."""
     rng = random.Random(-seed)
     options = {"algorithm": rng.choice(["auto", "direct"]), "fuse": rng.random() < 0.9, "inplace": rng.random() < 0.9}
+    options["weight_memory"] = rng.choice([None, None, 0, 2000])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         model = Program(seed)

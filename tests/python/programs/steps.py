@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from torch_support import functional, nn, torch
 
 STEPS, WEIGHTS = [], []
-FORMATS = [torch.contiguous_format, torch.channels_last_3d]
+MODES = ["constant", "reflect", "replicate", "circular"]
 
 
 def step(weight):
@@ -44,6 +44,8 @@ def activate(m, rng, x, _):
         lambda: functional.silu(x, inplace),
         lambda: functional.gelu(x, approximate=rng.choice(["none", "none", "tanh"])),
         lambda: rng.choice([functional.elu, functional.relu6, functional.mish])(x, inplace=inplace),
+        lambda: rng.choice([functional.hardswish, functional.hardsigmoid, functional.hardtanh])(x, inplace=inplace),
+        lambda: functional.hardtanh(x, 0, 6, inplace) if rng.random() < 0.5 else functional.elu(x, 0.5, inplace),
         lambda: rng.choice([torch.sigmoid, torch.Tensor.tanh, functional.softplus])(x),
         lambda: m.dropout(x),
     )
@@ -65,11 +67,14 @@ def compute(m, rng, x, y):
         lambda: 2 - x / 3,
         lambda: x + 1,
         lambda: torch.add(x, y, alpha=-2),
-        lambda: x + x.mean(rng.sample(range(5), rng.randint(1, 3)), keepdim=True),
-        lambda: torch.full((m.channels, 1, 1, 1), 0.5, dtype=m.dtype) * x,
+        lambda: x + x.mean(rng.sample(range(x.ndim), rng.randint(1, 3)), keepdim=True),
+        lambda: torch.full((m.channels, *[1] * m.axes), 0.5, dtype=m.dtype) * x,
+        lambda: x.mul_(y) if rng.random() < 0.5 else x.__isub__(y),
+        lambda: x / (y.sigmoid() + 1),
+        lambda: x * x.mean(tuple(range(2, x.ndim)), True),
         lambda: x.softmax(rng.randint(-1, 2)),
         lambda: torch.mul(x, 0.5, out=y),
-        lambda: m.keep(x.amax(rng.sample(range(5), 2))),
+        lambda: m.keep(x.amax(rng.sample(range(x.ndim), 2))),
         lambda: m.keep(x + y.double()),
     )
 
@@ -84,30 +89,40 @@ def concatenate(m, rng, x, y):
     return m.joiner(joined) if joined.shape[1] > m.channels else joined
 
 
-@step(6)
+@step(10)
 def resample(m, rng, x, _):
-    size = [rng.randint(1, 5) for _ in range(3)]
+    size, linear = [rng.randint(1, 5) for _ in range(m.axes)], "bilinear" if m.axes == 2 else "trilinear"
+    kernel, ceil_mode = rng.choice([1, 2, 3, [2], (1, 2, 2)[: m.axes]]), rng.random() < 0.5
+    window = kernel, rng.choice([None, 1, 2]), rng.choice([0, 0, 1])
+
+    def pool(name):  # The other rank's function takes a batch as one item, or refuses it.
+        return getattr(functional, f"{name}_pool{m.axes if rng.random() < 0.95 else 5 - m.axes}d")
+
     return one_of(
         rng,
-        lambda: functional.max_pool3d(x, rng.choice([1, 2, (1, 2, 2)]), ceil_mode=rng.random() < 0.5),
-        lambda: functional.avg_pool3d(x, 3, 1, 1),
-        lambda: functional.adaptive_avg_pool3d(x, rng.choice([1, size])),
-        lambda: functional.adaptive_max_pool3d(x, size),
-        lambda: functional.interpolate(x, size, mode=rng.choice(["nearest", "trilinear", "area"])),
-        lambda: functional.interpolate(x, scale_factor=rng.choice([1, (1, 2, 1)])),
-        lambda: functional.pad(x, [rng.randint(-1, 1) for _ in range(rng.choice([2, 6]))]),
-        lambda: functional.pad(x, [1, 0] * 3, rng.choice(["reflect", "replicate", "circular"])),
+        lambda: pool("max")(x, *window, rng.choice([1, 1, 2]), ceil_mode=ceil_mode),
+        lambda: pool("avg")(x, *window, ceil_mode, rng.random() < 0.5, rng.choice([None, None, 3])),
+        lambda: pool("adaptive_avg")(x, rng.choice([1, size, [None, *size[1:]]])),
+        lambda: pool("adaptive_max")(x, size),
+        lambda: functional.interpolate(x, size, mode=rng.choice(["nearest", "nearest-exact", linear, "area"])),
+        lambda: functional.interpolate(x, size, mode=linear, align_corners=True),
+        lambda: functional.interpolate(x, None, rng.choice([1, 2, 0.5, 1.5, 1.3]), rng.choice(["nearest", linear])),
+        lambda: rng.choice(m.convolutions)(functional.interpolate(x, scale_factor=(1, 2, 3)[: m.axes])),
+        lambda: functional.pad(x, [rng.randint(-1, 1) for _ in range(rng.choice([2, 6]))], value=rng.choice([0, 2])),
+        lambda: functional.pad(x, [rng.choice([-1, 0, 1, 1, 2]) for _ in range(2 * m.axes)], rng.choice(MODES)),
+        lambda: rng.choice(m.convolutions)(functional.pad(x, [1, 0] * m.axes, rng.choice(MODES))),
     )
 
 
 @step(5)
 def change_layout(m, rng, x, _):
+    formats = [torch.contiguous_format, m.channels_last]
     return one_of(
         rng,
         lambda: x.contiguous(),
-        lambda: x.contiguous(memory_format=rng.choice(FORMATS)),
-        lambda: x.to(memory_format=rng.choice(FORMATS)),
-        lambda: x.clone(memory_format=rng.choice([*FORMATS, torch.preserve_format])),
+        lambda: x.contiguous(memory_format=rng.choice(formats)),
+        lambda: x.to(memory_format=rng.choice(formats)),
+        lambda: x.clone(memory_format=rng.choice([*formats, torch.preserve_format])),
         lambda: x.to(rng.choice([m.dtype, torch.float32])).to(m.dtype, copy=rng.random() < 0.5),
         lambda: x.cpu(),
     )
@@ -119,9 +134,9 @@ def view(m, rng, x, _):
         rng,
         lambda: m.keep(x.view(len(x), -1)),
         lambda: m.keep(x.flatten(2)),
-        lambda: x.transpose(*rng.sample([2, 3, 4], 2)),
+        lambda: x.transpose(*rng.sample(range(2, 2 + m.axes), 2)),
         lambda: x[:, :, rng.randrange(2) :, :: rng.randint(1, 2)],
-        lambda: x[:1].expand(2, -1, -1, -1, -1),
+        lambda: x[:1].expand(2, *x.shape[1:]),
         lambda: x.detach(),
         lambda: x.data,
         lambda: rng.choice(m.convolutions)(x[0])[None],
@@ -140,7 +155,7 @@ def write(m, rng, x, y):
         lambda: x.data.add_(1),
         lambda: x.view(torch.int16).numpy().__setitem__((0, 0), 0),
         lambda: x.copy_(y),
-        lambda: x.transpose_(3, 4),
+        lambda: x.transpose_(-2, -1),
     )
 
 
@@ -217,8 +232,10 @@ def edit(m, rng, *_):
         lambda: setattr(convolution, "weight", nn.Parameter(-convolution.weight, requires_grad=False)),
         lambda: setattr(convolution, "bias", None),
         lambda: layer.load_state_dict({name: tensor * 0.5}, strict=False, assign=rng.random() < 0.5) and None,
-        lambda: setattr(convolution, rng.choice(["stride", "dilation"]), rng.choice([2, 1, [2], (1, 2, 1), 0])),
-        lambda: setattr(convolution, "padding", rng.choice([0, 2, (1, 0, 1), "valid", "same", -1])),
+        lambda: setattr(
+            convolution, rng.choice(["stride", "dilation"]), rng.choice([2, 1, [2], (1, 2, 1)[: m.axes], 0])
+        ),
+        lambda: setattr(convolution, "padding", rng.choice([0, 2, (1, 0, 1)[: m.axes], "valid", "same", -1])),
         lambda: setattr(convolution, "padding_mode", rng.choice(["zeros", "replicate"])),
         lambda: setattr(layer, "eps", rng.choice([0.1, 1e-3])),
         lambda: rng.choice([layer, m.dropout, m]).train(rng.random() < 0.6),

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "call.h"
+#include "tilewright/graph.h"
+
+namespace tilewright::python {
+
+/// A Graph, and the arrays that its nodes point into.
+struct OwningGraph {
+  /// None gives a tensor that is left out. Unless the graph borrows, the result is a snapshot.
+  ConstTensor keep(Call& call, const char* name, nb::handle value);
+
+  bool borrows = false;
+  Graph graph{};
+  std::vector<nb::object> arrays{};
+  bool has_inputs = false;
+  bool channels_last = false;  ///< whether the first input is
+};
+
+}  // namespace tilewright::python

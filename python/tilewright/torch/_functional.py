@@ -1,0 +1,194 @@
+"""Models with no layers to replace: exported programs, the graphs of torch.compile, and TorchScript.
+
+They run as they are, while their calls of PyTorch's convolutions and linear layers are intercepted. From there on they
+are recorded as any model is.
+"""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tilewright.torch._ambient import OwnMode
+from tilewright.torch._convolve import Call, convolve
+from tilewright.torch._deferred import intercepting
+from tilewright.torch._derived import Cache
+from tilewright.torch._geometry import MisfitError, geometry_of, require
+from tilewright.torch._linear import linear, linear_misfit
+from tilewright.torch._replacement import Operator, Scope
+from tilewright.torch._settings import Settings
+
+aten = torch.ops.aten
+
+# Each gives the input, the weight, the bias, and the arguments of geometry_of() after the kernel.
+
+
+def _plain(
+    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: Any = 1
+) -> Any:
+    return input, weight, bias, (stride, padding, dilation, groups)
+
+
+def _transposed(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: Any = 1,
+    dilation: Any = 1,
+) -> Any:
+    return input, weight, bias, (stride, padding, dilation, groups, output_padding)
+
+
+def _general(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    transposed: Any,
+    output_padding: Any,
+    groups: Any,
+    /,
+    *_: Any,
+) -> Any:
+    return x, weight, bias, (stride, padding, dilation, groups, output_padding if transposed else None)
+
+
+def _ours(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    stride: Any,
+    padding: Any,
+    *others: Any,
+    algorithm: Any = "auto",
+    frozen: Any = False,
+) -> Any:
+    require(list(padding[::2]) == list(padding[1::2]))
+    return x, weight, bias, (stride, padding[::2], *others)
+
+
+def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
+    return input, weight, bias, None
+
+
+_FUNCTIONS: list[tuple[Callable[..., Any], int | None, list[Any]]] = [
+    (_plain, 4, [torch.conv2d, aten.conv2d.default, aten.conv2d.padding]),
+    (_plain, 5, [torch.conv3d, aten.conv3d.default, aten.conv3d.padding]),
+    (_plain, None, [aten._convolution_mode.default]),
+    (_transposed, 4, [torch.conv_transpose2d, aten.conv_transpose2d.input]),
+    (_transposed, 5, [torch.conv_transpose3d, aten.conv_transpose3d.input]),
+    (_general, None, [aten.convolution.default, aten._convolution.default]),
+    (_ours, 5, [torch.ops.tilewright.conv3d.default, torch.ops.tilewright.conv_transpose3d.default]),
+    (_linear, 2, [functional.linear, aten.linear.default]),
+]
+#: With the rank that the weight must have, if the function has one.
+_READERS = {function: (reader, rank) for reader, rank, functions in _FUNCTIONS for function in functions}
+_SIGNATURES = {reader: inspect.signature(reader) for reader, _ in _READERS.values()}
+
+
+def calls_operators(module: nn.Module) -> bool:
+    """Whether it is a graph that has calls to intercept."""
+    if isinstance(module, torch.jit.ScriptModule):
+        graph = module.inlined_graph if module._c._has_method("forward") else ""
+        return bool(re.search(r"aten::(_?convolution(_mode)?|conv(_transpose)?[23]d|linear)\(", str(graph)))
+    nodes = module.graph.nodes if isinstance(getattr(module, "graph", None), torch.fx.Graph) else ()
+    return any(node.op == "call_function" and node.target in _READERS for node in nodes)
+
+
+class _Mode(OwnMode):
+    def __init__(self, take: Callable[..., Any]) -> None:
+        super().__init__()
+        self.take = take
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = self.take(func, args, kwargs or {})
+        return func(*args, **kwargs or {}) if result is NotImplemented else result
+
+
+class Intercepted(Scope, Operator):
+    """The forward of a module that calls_operators()."""
+
+    def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
+        super().__init__(module, name, settings, settings.fuse)
+
+    def describe(self) -> str:
+        return "its convolutions and linear layers"
+
+    def install(self) -> None:
+        vars(self.module).update(forward=self)
+
+    def original(self, /, *args: Any, **kwargs: Any) -> Any:
+        self.note(None)
+        if not isinstance(self.module, torch.jit.ScriptModule):
+            forward = partial(type(self.module).forward, self.module, *args, **kwargs)
+            if torch.compiler.is_compiling():
+                return forward()
+            with _Mode(self._take):
+                return forward()
+        # Its optimiser would make kernels of its own, which read tensors behind the dispatcher's back.
+        with torch.jit.optimized_execution(False):
+            return intercepting(self._take, partial(self.module._c._get_method("forward"), *args, **kwargs))
+
+    def _take(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The result, or NotImplemented."""
+        if function not in _READERS:
+            return NotImplemented
+        reader, rank = _READERS[function]
+        try:
+            _SIGNATURES[reader].bind(*args, **kwargs)
+            x, weight, bias, parameters = reader(*args, **kwargs)
+        except (TypeError, MisfitError):
+            return NotImplemented
+        if not isinstance(weight, Tensor) or weight.ndim not in ((rank,) if rank else (4, 5)):
+            return NotImplemented
+        if reason := self.operand_obstacle(x, (weight, bias)):
+            self.note(reason)
+            return NotImplemented
+        if parameters is None:
+            return NotImplemented if linear_misfit(x, weight, bias) else linear(x, weight, bias)
+        try:
+            require(rank or x.ndim == weight.ndim)
+            geometry, sides = geometry_of(weight.shape[2:], *parameters)
+            x = functional.pad(x, sides) if sides else x
+            geometry.check(x.shape, weight.shape, None if bias is None else bias.shape)
+        except MisfitError:
+            return NotImplemented
+        return convolve(x, Call(weight, bias, geometry, self.settings, Cache(weight, self.settings.frozen)))
+
+
+#: By a graph's first weight. The graphs that are compiled for other input sizes share its packed weights.
+_compiled = WeakIdKeyDictionary()
+
+
+def backend(
+    graph: torch.fx.GraphModule, example_inputs: Sequence[Any], *, options: dict[str, Any] | None = None
+) -> Callable[..., Any]:
+    """For `torch.compile(model, backend="tilewright")`. `options` may hold `optimize`'s `algorithm`, `weight_memory`,
+    `freeze` and `fuse`."""
+    given = dict(options or {})
+    values = (
+        given.pop("fuse", True),
+        given.pop("algorithm", "auto"),
+        given.pop("freeze", False),
+        given.pop("weight_memory", None),
+    )
+    if given:
+        raise TypeError(f"the tilewright back end has no option {min(given)!r}")
+    if not calls_operators(graph):
+        return graph.forward  # type: ignore[no-any-return]
+    settings = Settings(*values)
+    if weights := [each for each in (*example_inputs, *graph.parameters()) if isinstance(each, nn.Parameter)]:
+        settings.count_weights(weights)
+        settings = _compiled.setdefault(weights[0], {}).setdefault(values, settings)
+    return Intercepted(graph, "a compiled graph", settings)
