@@ -73,6 +73,7 @@ class Case:
     peak: str = ""  #: the dtype whose peak those are compared with
     tolerance: float | None = None  #: relative L2; by default the promise for the output's type
     avx2: bool = False  #: forces AVX2 on the contenders, which must be able to obey
+    plain_environment: bool = False  #: no setting for malloc or for binding threads, as users run whole models
     effort: float = 1  #: scales the time spent on it
     thorough: bool = False  #: every contender takes every turn, however far behind it is
     #: A case whose first contender's time, times `baseline_factor`, ours is compared with. The two run interleaved.

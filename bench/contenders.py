@@ -29,12 +29,17 @@ class Contender:
     role: Literal["ours", "rival", "shown"] = "rival"  #: only a rival can be the best rival
     openmp: bool = True
     tolerance: float = 0  #: for one that computes in less precision than the case asks for
+    tuned: bool = False  #: gets the malloc settings even in a case with a plain environment
 
 
 CONTENDERS = {
     "tilewright": Contender("Tilewright", "native", "tilewright", "ours"),
     "tilewright-python": Contender("Tilewright, Python", "venv", "tilewright", "ours"),
-    "tilewright-torch": Contender("Tilewright, optimize", "rivals", "tilewright_torch", "ours"),
+    "tilewright-torch": Contender("Tilewright, optimize", "rivals", "tilewright_torch optimize", "ours"),
+    "tilewright-malloc": Contender("optimize, tuned malloc", "rivals", "tilewright_torch optimize", "ours", tuned=True),
+    "tilewright-backend": Contender("torch.compile's back end", "rivals", "tilewright_torch backend", "ours"),
+    "tilewright-compiled": Contender("optimize, compiled", "rivals", "tilewright_torch compiled", "ours"),
+    "tilewright-exported": Contender("exported, optimize", "rivals", "tilewright_torch exported", "ours"),
     "onednn": Contender("oneDNN", "native", "onednn"),
     "libxsmm": Contender("libxsmm", "native", "libxsmm"),
     "pytorch": Contender("PyTorch", "rivals", "pytorch"),
@@ -54,18 +59,18 @@ class FailedError(Exception):
     """The contender raised an error or died."""
 
 
-def environment(contender: Contender, threads: int, avx2: bool) -> dict[str, str]:
+def environment(contender: Contender, threads: int, avx2: bool, plain: bool) -> dict[str, str]:
     root = Path(__file__).parents[1]
-    result = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+    result = {name: value for name, value in os.environ.items() if not name.startswith(("OPENBLAS_", "GLIBC_TUNABLES"))}
     result |= {
-        # With glibc's defaults, a library that allocates its result faults in fresh pages on every call.
-        "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8000000000",
-        # NumPy alone would ask for huge pages.
-        "NUMPY_MADVISE_HUGEPAGE": "0",
         "OMP_NUM_THREADS": str(threads),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(root), str(root / "python"), os.environ.get("PYTHONPATH")])),
     }
-    if contender.openmp:  # Binding holds the main thread to one core, and the threads of any other pool inherit that.
+    if contender.tuned or not plain:
+        # With glibc's defaults, a library that allocates its result faults in fresh pages on every call.
+        result["GLIBC_TUNABLES"] = "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=8000000000"
+        result["NUMPY_MADVISE_HUGEPAGE"] = "0"  # NumPy alone would ask for huge pages.
+    if contender.openmp and not plain:  # This holds the main thread to one core, and any other pool inherits that.
         result |= {"OMP_PROC_BIND": "close", "OMP_PLACES": "cores"}
     if avx2:
         result |= {"TILEWRIGHT_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -110,11 +115,11 @@ class Workers:
 
     def __init__(self, programs: Path, rivals: Path, folder: Path, threads: int) -> None:
         self.programs, self.rivals, self.folder, self.threads = programs, rivals, folder, threads
-        self.running: dict[tuple[str, bool], Worker] = {}
+        self.running: dict[tuple[str, bool, bool], Worker] = {}
         self.versions: dict[str, str] = {}
 
-    def get(self, name: str, avx2: bool = False) -> Worker:
-        worker = self.running.get((name, avx2))
+    def get(self, name: str, avx2: bool = False, plain: bool = False) -> Worker:
+        worker = self.running.get((name, avx2, plain))
         if worker and worker.process.poll() is None:
             return worker
         contender = CONTENDERS[name]
@@ -125,13 +130,19 @@ class Workers:
             command = [python, "-m", *f"bench.workers.{contender.program}".split()]
         if not Path(command[0]).exists():
             raise UnsupportedError("not installed")
-        worker = self.running[name, avx2] = Worker(command, environment(contender, self.threads, avx2), self.folder)
+        worker = self.running[name, avx2, plain] = Worker(
+            command, environment(contender, self.threads, avx2, plain), self.folder
+        )
         self.versions[name + "/avx2" * avx2] = worker.ask("version")[0]
         return worker
 
     def clear(self) -> None:
-        for worker in self.running.values():
-            if worker.process.poll() is None:
+        """Forgets the cases. A whole model's processes end, since each may hold gigabytes."""
+        for (_, _, plain), worker in self.running.items():
+            if plain:
+                worker.process.kill()
+                worker.process.wait()
+            elif worker.process.poll() is None:
                 worker.ask("clear")
 
     def close(self) -> None:

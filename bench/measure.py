@@ -74,7 +74,7 @@ def write_inputs(case: Case, job: int, workers: Workers) -> Expected:
         inputs[name] = tensor.view(flat)
     if callable(case.reference):
         return case.reference(case, inputs)
-    worker = workers.get(case.reference)
+    worker = workers.get(case.reference, plain=case.plain_environment)
     worker.ask("prepare", job, describe(case))
     worker.ask("check", job, 0)
     return ..., case.output.view(np.fromfile(workers.folder / f"{job}.y", case.output.numpy_dtype))
@@ -96,7 +96,7 @@ def error_of(case: Case, job: int, workers: Workers, expected: Expected) -> floa
 
 def enter(case: Case, job: int, name: str, workers: Workers, expected: Expected) -> list[Entry]:
     """Prepares and checks each route of a contender. One wrong route fails the contender."""
-    contender, worker = CONTENDERS[name], workers.get(name, case.avx2)
+    contender, worker = CONTENDERS[name], workers.get(name, case.avx2, case.plain_environment)
     tolerance = TOLERANCES.get(case.output.dtype, 0) if case.tolerance is None else case.tolerance
     tolerance = max(tolerance * (1 if contender.role == "ours" else RIVAL_SLACK), contender.tolerance)
     fields = worker.ask("prepare", job, describe(case))

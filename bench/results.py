@@ -48,6 +48,11 @@ class Result:
     def slowdown(self) -> float | None:
         return ratio(self.baseline_seconds and self.seconds(), self.baseline_seconds)
 
+    def slowdown_when_compiled(self) -> float | None:
+        """Of the slowest way."""
+        times = [self.seconds(f"tilewright-{way}") or 0 for way in ("backend", "compiled", "exported")]
+        return ratio(max(times) or None, self.seconds("tilewright-torch"))
+
     def share_of_peak(self, name: str | None = "tilewright") -> float | None:
         return ratio(ratio(self.operations, self.seconds(name)), self.peak)
 
@@ -78,6 +83,10 @@ FIGURES = {
     "speedup over runtimes": Figure(lambda r: r.speedup(("onnxruntime", "openvino")), True),
     "model's speedup over baseline": Figure(lambda r: ratio(r.baseline_seconds, r.seconds("tilewright-torch")), True),
     "memory against PyTorch": Figure(lambda r: ratio(r.workspace("tilewright-torch"), r.workspace("pytorch")), False),
+    "slowdown against tuned malloc": Figure(
+        lambda r: ratio(r.seconds("tilewright-torch"), r.seconds("tilewright-malloc")), False
+    ),
+    "slowdown when compiled": Figure(Result.slowdown_when_compiled, False),
     "slowdown": Figure(Result.slowdown, False),
     "slowdown against NumPy": Figure(lambda r: ratio(r.seconds("tilewright-python"), r.seconds("numpy")), False),
     "time": Figure(lambda r: ratio(r.seconds(), 1e-6), False, " us"),

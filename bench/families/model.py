@@ -1,33 +1,39 @@
 """Whole networks, as their own packages build them, with random weights. workers/networks.py has the constructors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bench.case import Case, Family, Shape, Target, Tensor
 
 CONTENDERS = ("pytorch", "tilewright-torch", "onnxruntime", "openvino", "openvino-default")
+COMPILERS = ("tilewright-backend", "tilewright-compiled", "tilewright-exported")
 
 
-def network(name: str, x: Shape, y: Shape, variant: str = "", **options: int) -> Case:
+def network(name: str, x: Shape, y: Shape, variant: str = "", others: Sequence[str] = (), **options: int) -> Case:
     return Case(
         f"model/{name}{variant}/f32",
         "model",
         {"x": Tensor("float32", x)},
         Tensor("float32", y),
         "pytorch",
-        CONTENDERS,
+        (*CONTENDERS, *others),
         {"network": name, **options},
         tolerance=1e-4,
         effort=40,
-        thorough=True,
+        plain_environment=True,
     )
 
 
 def cases() -> list[Case]:
     result = [
-        network("nnunet", (1, 1, 128, 128, 128), (1, 3, 128, 128, 128), memory=1),
-        network("segresnet", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96)),
+        network(
+            "nnunet", (1, 1, 128, 128, 128), (1, 3, 128, 128, 128), others=("tilewright-malloc", *COMPILERS), memory=1
+        ),
+        network("resenc", (1, 1, 128, 128, 128), (1, 3, 128, 128, 128)),
+        network("segresnet", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96), others=COMPILERS),
         network("swinunetr", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96)),
-        network("r3d-18", (1, 3, 16, 112, 112), (1, 400)),
+        network("unetr", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96)),
+        network("r3d-18", (1, 3, 16, 112, 112), (1, 400), others=COMPILERS),
     ]
     for batch in (1, 8):
         floats = network("swin-t", (batch, 3, 224, 224), (batch, 1000), f"/batch{batch}")
@@ -50,9 +56,11 @@ MODEL = Family(
     cases,
     (
         Target("nnU-Net against PyTorch", "nnunet", "speedup over PyTorch", each=2.5),
-        Target("nnU-Net against OpenVINO and ONNX Runtime", "nnunet", "speedup over runtimes", each=1.8),
-        Target("nnU-Net's peak memory against PyTorch's", "nnunet", "memory against PyTorch", each=1),
-        Target("SegResNet, SwinUNETR, R3D-18 against PyTorch", "segresnet|unetr|r3d", "speedup over PyTorch", each=1.8),
+        Target("nnU-Net against OpenVINO and ONNX Runtime", "nnunet", "speedup over runtimes", each=2.4),
+        Target("nnU-Net against itself with a tuned malloc", "nnunet", "slowdown against tuned malloc", each=1.05),
+        Target("nnU-Net's peak memory against PyTorch's", "nnunet", "memory against PyTorch", each=0.75),
+        Target("The other 3-D networks against the best rival", "resenc|segresnet|unetr|r3d", each=1.5),
+        Target("Compiled and exported against optimize", "nnunet|segresnet|r3d", "slowdown when compiled", each=1.1),
         Target("Swin-T in float32 against PyTorch", "swin-t.*f32", "speedup over PyTorch", each=1.5),
         Target("Swin-T in int8 against PyTorch in float32", "int8", "model's speedup over baseline", each=4),
         Target("Swin-T in int8 against any rival in any precision", "int8", each=1.3),

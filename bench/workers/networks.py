@@ -8,6 +8,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -23,29 +24,34 @@ def build(name: str) -> Any:
     """Each package is imported only for its own network, so that it counts in no other's memory."""
     torch.manual_seed(0)
     match name:
-        case "nnunet":
-            from dynamic_network_architectures.architectures.unet import PlainConvUNet
+        case "nnunet" | "resenc":
+            from dynamic_network_architectures.architectures.unet import PlainConvUNet, ResidualEncoderUNet
 
-            network = PlainConvUNet(
-                input_channels=1,
-                n_stages=6,
-                features_per_stage=(32, 64, 128, 256, 320, 320),
-                conv_op=nn.Conv3d,
-                kernel_sizes=3,
-                strides=(1, 2, 2, 2, 2, 2),
-                n_conv_per_stage=2,
-                num_classes=3,
-                n_conv_per_stage_decoder=2,
-                conv_bias=True,
-                norm_op=nn.InstanceNorm3d,
-                norm_op_kwargs={"affine": True},
-                nonlin=nn.LeakyReLU,
-                nonlin_kwargs={"inplace": True},
-            )
-        case "segresnet" | "swinunetr":
-            from monai.networks.nets import SegResNet, SwinUNETR
+            common = {
+                "input_channels": 1,
+                "n_stages": 6,
+                "features_per_stage": (32, 64, 128, 256, 320, 320),
+                "conv_op": nn.Conv3d,
+                "kernel_sizes": 3,
+                "strides": (1, 2, 2, 2, 2, 2),
+                "num_classes": 3,
+                "conv_bias": True,
+                "norm_op": nn.InstanceNorm3d,
+                "norm_op_kwargs": {"affine": True},
+                "nonlin": nn.LeakyReLU,
+                "nonlin_kwargs": {"inplace": True},
+            }
+            if name == "nnunet":
+                network = PlainConvUNet(**common, n_conv_per_stage=2, n_conv_per_stage_decoder=2)
+            else:
+                network = ResidualEncoderUNet(
+                    **common, n_blocks_per_stage=(1, 3, 4, 6, 6, 6), n_conv_per_stage_decoder=1
+                )
+        case "segresnet" | "swinunetr" | "unetr":
+            from monai.networks.nets import UNETR, SegResNet, SwinUNETR
 
-            network = (SegResNet if name == "segresnet" else SwinUNETR)(in_channels=1, out_channels=2)
+            constructor = {"segresnet": SegResNet, "swinunetr": SwinUNETR, "unetr": partial(UNETR, img_size=96)}[name]
+            network = constructor(in_channels=1, out_channels=2)
         case "r3d-18":
             from torchvision.models.video import r3d_18
 
@@ -91,7 +97,7 @@ def prepare(network: Any, form: str) -> Callable[[Any], Any]:
         case "optimized":
             import tilewright.torch
 
-            network = tilewright.torch.optimize(network)
+            network = tilewright.torch.optimize(network, freeze=True, inplace=True)  # Only its memory is measured.
     return lambda x: network(x)
 
 

@@ -1,5 +1,6 @@
-"""PyTorch models after tilewright.torch.optimize."""
+"""PyTorch models on Tilewright. The argument is the way there: optimize, backend, compiled or exported."""
 
+import sys
 from functools import partial
 
 import torch
@@ -12,11 +13,15 @@ from bench.workers.serve import THREADS, Job, Routes, serve
 
 def model(job: Job) -> Routes:
     x = torch.from_numpy(job["x"])
-    calibration = networks.calibration(x.shape) if "int8" in job.options else None
-    fast = tw.torch.optimize(networks.build(job.options["network"]), calibration=calibration)
-    if "memory" in job.options:
+    network, way = networks.build(job.options["network"]), sys.argv[1]
+    with torch.inference_mode(False), torch.no_grad():
+        if way == "backend":
+            return {way: partial(torch.compile(network, backend=tw.torch.backend), x)}
+        source = torch.export.export(network, (x.clone(),)) if way == "exported" else network
+        fast = tw.torch.optimize(source, calibration=networks.calibration(x.shape) if "int8" in job.options else None)
+    if "memory" in job.options and way == "optimize":
         job.peak_memory = peak_memory(job, "optimized")
-    return {"optimize": partial(fast, x)}
+    return {way: partial(torch.compile(fast) if way == "compiled" else fast, x)}
 
 
 torch.set_num_threads(THREADS)
