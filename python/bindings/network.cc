@@ -15,7 +15,8 @@ struct OwningNetwork {
 };
 
 std::optional<std::size_t> read_bytes(Call& call, const char* name, nb::handle value) {
-  const std::optional<std::int64_t> bytes = call.optional_integer(name, value);
+  const nb::object whole = nb::isinstance<nb::float_>(value) ? nb::int_(value) : nb::borrow(value);
+  const std::optional<std::int64_t> bytes = call.optional_integer(name, whole);
   if (bytes && *bytes < 0) call.argument(name, value).fail("must not be negative, got " + std::to_string(*bytes));
   return bytes;
 }
@@ -25,7 +26,7 @@ void plan(OwningNetwork* self, const OwningGraph& graph, nb::handle weight_memor
   Call call("network");
   const NetworkOptions options{read_bytes(call, "weight_memory", weight_memory), store, graph.borrows};
   // Another thread may add to the graph once the GIL is released.
-  const OwningGraph own = graph;
+  const OwningGraph own = graph;  // NOLINT(performance-unnecessary-copy-initialization)
   Network network = [&] {
     const WithoutGil release;
     return Network(own.graph, options);

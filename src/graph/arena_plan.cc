@@ -50,7 +50,7 @@ std::vector<Room> plan_arena(std::span<Buffer> buffers, std::size_t times) {
   Index least = std::numeric_limits<Index>::max();
   for (const Urgency urgency : urgencies) {
     std::vector<Buffer*> order = all;
-    std::ranges::stable_sort(order, std::greater(), [&](const Buffer* buffer) { return urgency(*buffer); });
+    std::ranges::sort(order, {}, [&](const Buffer* buffer) { return std::pair(-urgency(*buffer), buffer); });
     if (const Index size = place_in_order(order); size < least) {
       least = size;
       best = std::move(order);

@@ -63,7 +63,7 @@ void pack(std::vector<Step>& steps, const WeightStore& store, const NetworkOptio
   for (Step& step : steps) {
     if (step.filters) order.push_back(&step);
   }
-  std::ranges::stable_sort(order, std::greater(), [](const Step* step) { return worth_of(*step->filters); });
+  std::ranges::sort(order, {}, [](const Step* step) { return std::pair(-worth_of(*step->filters), step); });
   for (Step* step : order) {
     Step::Filters& filters = *step->filters;
     filters.packed = store.forms().get({key_of(filters, options), filters.plan.packed_bytes(), worth_of(filters)},

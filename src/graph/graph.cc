@@ -112,7 +112,7 @@ Graph::Graph() : draft_(std::make_unique<Draft>()) {}
 Graph::Graph(const Graph& other) : draft_(std::make_unique<Draft>(*other.draft_)) {}
 
 Graph& Graph::operator=(const Graph& other) {
-  *draft_ = *other.draft_;
+  if (this != &other) *draft_ = *other.draft_;
   return *this;
 }
 

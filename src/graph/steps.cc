@@ -207,7 +207,7 @@ class StepMaker {
     config.input_norm = norm.config;
     config.scaled = !conv.batch_norms.empty();
     config.packing_share = options_.packing_share;
-    const Conv3d plan(config);
+    Conv3d plan(config);
     add("conv", plan,
         [plan, norm, scaling, residual, input = volume_at(input_), output = volume_at(output_),
          statistics = statistics_](const Frame& frame, const Step& step) {
@@ -223,7 +223,7 @@ class StepMaker {
     config.isa = options_.isa;
     config.activation = node_.activation;
     config.scaled = !conv.batch_norms.empty();
-    const ConvTranspose3d plan(config);
+    ConvTranspose3d plan(config);
     add("conv_transpose", plan,
         [plan, scaling, input = volume_at(input_), output = volume_at(output_)](const Frame& frame, const Step& step) {
           plan.run({frame[input], step.filters->argument(), scaling.bias.tensor, frame[output], scaling.scale.tensor,

@@ -48,8 +48,7 @@ TensorDesc as_volume(const TensorDesc& desc) {
 Size3 per_axis(std::string_view parameter, const Sizes& values, int axes, Index neutral) {
   require(values.size() == 1 || values.size() == axes, parameter, " must have 1 or ", axes, " values, got ", values);
   Size3 all = neutral;
-  for (int axis = 0; axis < axes; ++axis)
-    all[static_cast<std::size_t>(3 - axes + axis)] = values[values.size() == 1 ? 0 : axis];
+  for (int axis = 0; axis < axes; ++axis) all.end()[axis - axes] = values[values.size() == 1 ? 0 : axis];
   return all;
 }
 

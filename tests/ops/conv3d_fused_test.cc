@@ -167,7 +167,7 @@ TEST(FusedConv3d, RefusesBadLayers) {
   EXPECT_TRUE(refused(with(valid(), &Config::residual, TensorDesc(f32, {2, 4, 3, 3, 1})), "residual"));
   EXPECT_TRUE(
       refused(with(valid(), &Config::residual, TensorDesc(i8, {2, 4, 3, 3, 3})), "residual", Error::Kind::type));
-  EXPECT_TRUE(refused(with(valid(), &Config::activation, Activation::Kind{9}), "activation"));
+  EXPECT_TRUE(refused(with(valid(), &Config::activation, Activation::Kind{99}), "activation"));
   EXPECT_TRUE(refused(with(valid(), &Config::activation, {Activation::Kind::leaky_relu, NAN}), "slope"));
   EXPECT_TRUE(refused(with(valid(), &Config::statistics, TensorDesc(f32, {2, 6, 2})), "(2, 4, 2)"));
   EXPECT_TRUE(refused(with(valid(), &Config::statistics, TensorDesc(f16, {2, 4, 2})), "float32", Error::Kind::type));

@@ -114,7 +114,7 @@ TEST(GroupNorm, RefusesABadNorm) {
   EXPECT_TRUE(refused(norm({.beta = TensorDesc(i32, {6})}), "beta", Error::Kind::type));
   EXPECT_TRUE(refused(norm({.statistics = TensorDesc(f32, {2, 3, 2}), .groups = 3}), "(2, 6, 2)"));
   EXPECT_TRUE(refused(norm({.statistics = TensorDesc(bf16, {2, 6, 2})}), "float32", Error::Kind::type));
-  EXPECT_TRUE(refused(norm({.activation = Activation::Kind{9}}), "activation"));
+  EXPECT_TRUE(refused(norm({.activation = Activation::Kind{99}}), "activation"));
 }
 
 TEST(GroupNorm, RefusesBadTensors) {

@@ -165,6 +165,57 @@ def test_the_options_of_the_back_end():
         compiled(model, backend="tilewright", options={"speed": 11})(x)
 
 
+@torch.no_grad()
+def test_graphs_between_breaks_share_one_limit():
+    class Broken(nn.Sequential):
+        def forward(self, x):
+            x = self[0](x)
+            torch._dynamo.graph_break()
+            return self[1](x)
+
+    model, x = randomized(Broken(conv(32, 32), conv(32, 32))), noise(1, 32, 2, 2, 2)
+    limit = model[0].weight.nbytes * 3 // 2
+    other = compiled(model, backend="tilewright", options={"weight_memory": limit})
+    assert_same(other(x), model(x))
+    assert sorted(len(step) for (step,) in steps_of(other, x)) == [4, 5]  # Only one has packed bytes.
+    assert_same(compiled(model, backend="tilewright", mode="reduce-overhead")(x), model(x))
+
+
+def graphs_of(model, x):
+    return script(model), trace(model, x), nn.Sequential(script(model)), torch.export.export(model, (x,)).module()
+
+
+@torch.no_grad()
+def test_graphs_are_optimised_in_place_and_copied():
+    model, x = SmallUNet(), MODELS["3-D"][1]
+    for graph in graphs_of(model, x):
+        assert tw.torch.optimize(graph, inplace=True) is graph
+        other = copy.deepcopy(graph)
+        assert steps_of(other, x) == steps_of(graph, x) == steps_of(tw.torch.optimize(graph), x) != []
+        assert details(other) == details(graph)
+        next(other.parameters()).zero_()
+        assert_same(graph(x), model(x))
+
+
+@pytest.mark.parametrize("fuse", [True, False])
+def test_graphs_keep_monai_metadata(fuse):
+    monai, model, x = pytest.importorskip("monai"), SmallUNet(), MODELS["3-D"][1]
+    for graph in graphs_of(model, x):
+        fast = check(graph, meta := monai.data.MetaTensor(x, affine=2 * torch.eye(4)), fuse=fuse)
+        assert fast(meta).affine[0, 0] == 2
+        assert steps_of(fast, meta)
+
+
+class Listing(nn.Conv3d):
+    def forward(self, x):
+        values: list[list[list[list[list[float]]]]] = functional.conv3d(x, self.weight).tolist()
+        return torch.tensor(values)
+
+
+def test_torchscript_may_list_a_result():
+    check(script(Listing(2, 2, 1)), MODELS["3-D"][1])
+
+
 def test_the_report_of_a_graph():
     model, x = SmallUNet(), MODELS["3-D"][1]
     for graph in (script(model), torch.export.export(model, (x,)).module()):

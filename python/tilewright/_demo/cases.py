@@ -11,6 +11,7 @@ import tilewright as tw
 from tilewright import _expected
 from tilewright import _reference as reference
 from tilewright._demo.case import Case
+from tilewright._demo.unet import unet
 from tilewright._reference import Array
 
 SAMPLED_ROWS = slice(None, None, 13)
@@ -218,6 +219,7 @@ def all_cases() -> Iterator[Case]:
     yield from convolutions("MRI scan", mri[:, :1].astype(np.float32), 32, ("NCDHW", "auto"))
     yield upsampling(16, 128)
     yield instance_norm(48, 32)
+    yield unet(48, (16, 32, 64, 128), draw)
 
     for side, channels in ((56, 96), (28, 192), (14, 384), (7, 768)):
         yield swin_stage(side, channels, batch=8)

@@ -11,7 +11,7 @@ from rich.text import Text
 from tilewright._demo.measure import LEAST_RUNS_PER_ROUND, ROUNDS, Measurement
 
 NOTES = f"""\
-* The weight is a tw.constant, packed before timing. Other rows pack inside the timed call.
+* The weights are packed before timing. Other rows pack inside the timed call.
 Times are of {ROUNDS * LEAST_RUNS_PER_ROUND} or more calls with out=, and rates follow the best.
 GOP counts the multiplies and adds of the direct method; GB counts bytes read plus written.
 "x copy" is the time over that of a plain copy with the same traffic. Peaks are the best of {ROUNDS}.

@@ -4,9 +4,12 @@ They run as they are, while their calls of PyTorch's convolutions and linear lay
 are recorded as any model is.
 """
 
+import copy
 import inspect
 import re
+import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,12 +20,13 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tilewright.torch._ambient import OwnMode
 from tilewright.torch._convolve import Call, convolve
-from tilewright.torch._deferred import intercepting
+from tilewright.torch._deferred import intercepting, resolve
 from tilewright.torch._derived import Cache
 from tilewright.torch._geometry import MisfitError, geometry_of, require
 from tilewright.torch._linear import linear, linear_misfit
 from tilewright.torch._replacement import Operator, Scope
 from tilewright.torch._settings import Settings
+from tilewright.torch._tensors import carries_metadata, tensors_in
 
 aten = torch.ops.aten
 
@@ -120,13 +124,32 @@ class Intercepted(Scope, Operator):
     """The forward of a module that calls_operators()."""
 
     def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
-        super().__init__(module, name, settings, settings.fuse)
+        # TorchScript's tolist() reads a tensor behind the dispatcher's back.
+        is_read_raw = isinstance(module, torch.jit.ScriptModule) and "prim::tolist" in str(module.inlined_graph)
+        super().__init__(module, name, replace(settings, fuse=False) if is_read_raw else settings, settings.fuse)
 
     def describe(self) -> str:
         return "its convolutions and linear layers"
 
     def install(self) -> None:
-        vars(self.module).update(forward=self)
+        super().install()
+        if isinstance(self.module, torch.jit.ScriptModule | torch.fx.GraphModule):
+            vars(self.module)["__deepcopy__"] = self.copy_module  # Their own copy only the attributes that they know.
+
+    def copy_module(self, memo: dict[int, Any]) -> nn.Module:
+        script = getattr(self.module, "_actual_script_module", self.module)  # A traced module only wraps it.
+        other = memo[id(self.module)] = type(script).__deepcopy__(script, memo)
+        Intercepted(other, self.name, copy.deepcopy(self.settings, memo)).install()
+        return other
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A TorchScript module lets a tensor subclass act on the whole call, which must be outside the recording."""
+        call, tensors = super().__call__, list(tensors_in((args, kwargs)))
+        if isinstance(self.module, torch.jit.ScriptModule) and any(map(carries_metadata, tensors)):
+            subclassed = [resolve(tensor) for tensor in tensors]
+            if torch.overrides.has_torch_function(subclassed):
+                return torch.overrides.handle_torch_function(call, subclassed, *args, **kwargs)
+        return call(*args, **kwargs)
 
     def original(self, /, *args: Any, **kwargs: Any) -> Any:
         self.note(None)
@@ -167,28 +190,30 @@ class Intercepted(Scope, Operator):
         return convolve(x, Call(weight, bias, geometry, self.settings, Cache(weight, self.settings.frozen)))
 
 
-#: By a graph's first weight. The graphs that are compiled for other input sizes share its packed weights.
-_compiled = WeakIdKeyDictionary()
+#: By options. A model may come as many graphs, between breaks and for other sizes, and nothing tells whose they are. So
+#: all share one limit, for as long as a graph holds it.
+_compiled: weakref.WeakValueDictionary[Any, Settings] = weakref.WeakValueDictionary()
+_weights = WeakIdKeyDictionary()  #: by Settings, a set of the weights that they serve
 
 
 def backend(
-    graph: torch.fx.GraphModule, example_inputs: Sequence[Any], *, options: dict[str, Any] | None = None
-) -> Callable[..., Any]:
+    graph: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> Any:
     """For `torch.compile(model, backend="tilewright")`. `options` may hold `optimize`'s `algorithm`, `weight_memory`,
-    `freeze` and `fuse`."""
-    given = dict(options or {})
-    values = (
-        given.pop("fuse", True),
-        given.pop("algorithm", "auto"),
-        given.pop("freeze", False),
-        given.pop("weight_memory", None),
-    )
-    if given:
-        raise TypeError(f"the tilewright back end has no option {min(given)!r}")
+    `freeze` and `fuse`. Every `mode` is the same."""
+    defaults = {"fuse": True, "algorithm": "auto", "freeze": False, "weight_memory": None}
+    if unknown := (options or {}).keys() - defaults.keys():
+        raise TypeError(f"the tilewright back end has no option {min(unknown)!r}")
+    values: tuple[Any, ...] = tuple((defaults | (options or {})).values())
     if not calls_operators(graph):
-        return graph.forward  # type: ignore[no-any-return]
-    settings = Settings(*values)
-    if weights := [each for each in (*example_inputs, *graph.parameters()) if isinstance(each, nn.Parameter)]:
-        settings.count_weights(weights)
-        settings = _compiled.setdefault(weights[0], {}).setdefault(values, settings)
+        return graph.forward
+    settings = _compiled.setdefault(values, Settings(*values))
+    weights = _weights.setdefault(settings, WeakIdKeyDictionary())
+    weights.update({each: None for each in (*example_inputs, *graph.parameters()) if isinstance(each, nn.Parameter)})
+    settings.count_weights(weights)
+    settings.warned = set()
     return Intercepted(graph, "a compiled graph", settings)

@@ -19,7 +19,7 @@ def require(holds: object) -> None:
 
 
 def per_axis(given: Any, axes: int, least: int) -> list[int]:
-    values = list(given) if isinstance(given, tuple | list) else [given]
+    values = list(given) if isinstance(given, (tuple, list)) else [given]
     require(len(values) in (1, axes) and all(type(n) is int and least <= n <= _LARGEST_STEP for n in values))
     return values * (axes // len(values))
 

@@ -30,6 +30,8 @@ def _train(model: nn.Module, mode: bool = True) -> nn.Module:
 
 
 def _is_optimized(module: nn.Module) -> bool:
+    if isinstance(replacement_of(module), Intercepted):
+        return True
     return _OPTIMIZED in vars(module) or getattr(vars(module).get("train"), "func", None) is _train
 
 
@@ -41,15 +43,19 @@ def require_optimized(function: str, model: object) -> None:
 def _copy(model: nn.Module) -> nn.Module:
     # deepcopy refuses a tensor with a history, such as the weight that pruning or the older weight_norm computes.
     computed = [v for m in model.modules() for v in vars(m).values() if isinstance(v, Tensor) and not v.is_leaf]
+    memo: dict[int, Any] = {id(tensor): tensor.detach().clone() for tensor in computed}
+    # The fake tensors that describe a graph's nodes are shared: copying them can crash PyTorch.
+    graphs = [m.graph for m in model.modules() if isinstance(m, torch.fx.GraphModule)]
+    memo |= {id(fact): fact for graph in graphs for node in graph.nodes for fact in node.meta.values()}
     try:
-        return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
+        return copy.deepcopy(model, memo)
     except (TypeError, RuntimeError) as error:
         raise type(error)(f"optimize: the model cannot be copied ({error}); pass inplace=True") from error
 
 
 @contextmanager
 def _undone_on_error(model: nn.Module) -> Iterator[None]:
-    modules = [(module, vars(module).copy(), module._modules.copy()) for module in model.modules()]
+    modules = [(module, vars(module).copy(), copy.copy(module._modules)) for module in model.modules()]
     parameters = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
     try:
         yield

@@ -58,8 +58,9 @@ def replacement_of(module: nn.Module) -> Replacement | None:
 def uninstall(module: nn.Module) -> None:
     if replacement_of(module):
         del vars(module)["forward"]
-    if isinstance(getattr(vars(module).get("__prepare_scriptable__"), "__self__", None), Replacement):
-        del vars(module)["__prepare_scriptable__"]
+    for name in ("__prepare_scriptable__", "__deepcopy__"):
+        if isinstance(getattr(vars(module).get(name), "__self__", None), Replacement):
+            del vars(module)[name]
 
 
 def _plain_copy(module: nn.Module) -> nn.Module:
@@ -67,7 +68,10 @@ def _plain_copy(module: nn.Module) -> nn.Module:
     if not any(map(replacement_of, module.modules())):
         return module
     plain = copy.copy(module)
-    plain._modules = {name: child if child is None else _plain_copy(child) for name, child in module._modules.items()}
+    if not isinstance(module, torch.jit.ScriptModule):
+        plain._modules = {
+            name: child if child is None else _plain_copy(child) for name, child in module._modules.items()
+        }
     uninstall(plain)
     return plain
 

@@ -41,9 +41,11 @@ class Settings:
         return {name: value for name, value in vars(self).items() if name != "store"}
 
     def count_weights(self, tensors: Iterable[Any]) -> None:
-        self.plain_nbytes = sum(
-            t.nbytes for t in tensors if isinstance(t, Tensor) and not is_lazy(t) and t.ndim in (4, 5)
-        )
+        """Another total starts another store."""
+        total = sum(t.nbytes for t in tensors if isinstance(t, Tensor) and not is_lazy(t) and t.ndim in (4, 5))
+        if total != self.plain_nbytes:
+            self.plain_nbytes = total
+            vars(self).pop("store", None)
 
     @cached_property
     def store(self) -> tw.WeightStore:

@@ -11,7 +11,7 @@ namespace {
 constexpr double pass_cost = 8;
 /// To pack one vector of a weight.
 constexpr double packing_cost = 40;
-/// Winograd's weights are up to eight times the size of the plain ones.
+/// Winograd's weights are up to eleven times the size of the plain ones.
 constexpr double most_winograd_bytes = 128 << 20;
 
 double real(Index value) { return static_cast<double>(value); }
