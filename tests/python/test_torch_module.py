@@ -120,9 +120,10 @@ def operators(graph):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_export(model, fast, strict):
-    program = torch.export.export(
-        fast, (X.repeat(2, 1, 1, 1, 1),), dynamic_shapes={"x": {0: torch.export.Dim.DYNAMIC}}, strict=strict
-    )
+    if strict and torch.__version__ < "2.9":  # Its strict mode does not follow the outermost module's own forward.
+        fast = nn.Sequential(fast)
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    program = torch.export.export(fast, (X.repeat(2, 1, 1, 1, 1),), dynamic_shapes=shapes, strict=strict)
     assert operators(program.graph) == ["conv3d", "conv3d", "conv_transpose3d", "conv3d", "conv3d"]
     file = io.BytesIO()
     torch.export.save(program, file)
