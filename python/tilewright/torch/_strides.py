@@ -120,7 +120,7 @@ def convolution_format(
     if format_with(x, weight, torch._C._ConvBackend.Mkldnn) == torch.contiguous_format:
         return torch.contiguous_format
     backend = torch._C._select_conv_backend(x, weight, bias, *parameters)
-    # The other back ends concatenate their groups' results, and parts of one element have no layout to pass on.
-    if not backend.name.startswith("Mkldnn") and 1 < item_size == parameters[-1]:
+    # The slow back ends concatenate their groups' results, and parts of one element have no layout to pass on.
+    if backend.name.startswith("Slow") and 1 < item_size == parameters[-1]:
         return torch.contiguous_format
     return format_with(x, weight, backend)

@@ -94,6 +94,8 @@ def resample(m, rng, x, _):
     size, linear = [rng.randint(1, 5) for _ in range(m.axes)], "bilinear" if m.axes == 2 else "trilinear"
     kernel, ceil_mode = rng.choice([1, 2, 3, [2], (1, 2, 2)[: m.axes]]), rng.random() < 0.5
     window = kernel, rng.choice([None, 1, 2]), rng.choice([0, 0, 1])
+    mode = rng.choice(MODES)
+    least = 0 if mode == "circular" else -1  # Cropping there, PyTorch returns memory that it never wrote.
 
     def pool(name):  # The other rank's function takes a batch as one item, or refuses it.
         return getattr(functional, f"{name}_pool{m.axes if rng.random() < 0.95 else 5 - m.axes}d")
@@ -109,7 +111,7 @@ def resample(m, rng, x, _):
         lambda: functional.interpolate(x, None, rng.choice([1, 2, 0.5, 1.5, 1.3]), rng.choice(["nearest", linear])),
         lambda: rng.choice(m.convolutions)(functional.interpolate(x, scale_factor=(1, 2, 3)[: m.axes])),
         lambda: functional.pad(x, [rng.randint(-1, 1) for _ in range(rng.choice([2, 6]))], value=rng.choice([0, 2])),
-        lambda: functional.pad(x, [rng.choice([-1, 0, 1, 1, 2]) for _ in range(2 * m.axes)], rng.choice(MODES)),
+        lambda: functional.pad(x, [rng.randint(least, 2) for _ in range(2 * m.axes)], mode),
         lambda: rng.choice(m.convolutions)(functional.pad(x, [1, 0] * m.axes, rng.choice(MODES))),
     )
 
@@ -223,12 +225,17 @@ def edit(m, rng, *_):
     name, tensor = rng.choice(floats or [("", torch.zeros(1))])
     place = tuple(rng.randrange(extent) for extent in tensor.shape)
     convolution = rng.choice(m.convolutions)
+
+    def exchange_data():  # Data from the other mode would make a tensor that PyTorch itself cannot use.
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.data = tensor.data.flip(0)
+
     one_of(
         rng,
         lambda: tensor.data.__setitem__(place, 3),
         lambda: tensor.data.__setitem__(place, 3),
         lambda: tensor.detach().mul_(1.5),
-        lambda: setattr(tensor, "data", tensor.data.flip(0)),
+        exchange_data,
         lambda: setattr(convolution, "weight", nn.Parameter(-convolution.weight, requires_grad=False)),
         lambda: setattr(convolution, "bias", None),
         lambda: layer.load_state_dict({name: tensor * 0.5}, strict=False, assign=rng.random() < 0.5) and None,
