@@ -186,8 +186,11 @@ def test_hooks_see_and_change_values():
 
 def test_taking_the_address_in_cpp_says_what_to_do():
     model = net(lambda m, x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(m.a(x))))
-    with pytest.raises(RuntimeError, match=r"Cannot access data pointer.*detach.*fuse=False"):
-        tw.torch.optimize(model)(X)
+    if torch.__version__ < "2.9":  # There it takes a view first, through the dispatcher.
+        check(model, X)
+    else:
+        with pytest.raises(RuntimeError, match=r"Cannot access data pointer.*detach.*fuse=False"):
+            tw.torch.optimize(model)(X)
     check(model, X, fuse=False)
     check(net(lambda m, x: torch.from_dlpack(torch.utils.dlpack.to_dlpack(m.a(x).detach()))), X)
 

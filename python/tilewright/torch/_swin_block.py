@@ -152,7 +152,7 @@ class SwinBlock(Probed):
         return "swin_block in int8" if INT8 in self.module._modules else "swin_block"
 
     def weights(self) -> Weights:
-        norms, linears = self.parts[:2]
+        norms, linears = self.parts.norms, self.parts.linears  # PyTorch 2.8 cannot compile a slice of a NamedTuple.
         int8 = self.module._modules.get(INT8)
         return Weights(
             self.name,

@@ -2,6 +2,7 @@
 
 Everything but values must be equal. Values may differ by a rounding error; where they differ by more, PyTorch runs the
 program again with an error of that size added at each step, which shows how far the program itself amplifies one.
+What that leaves is judged by the program in float64, since PyTorch's own sums can be far off in 16 bits.
 """
 
 import dataclasses
@@ -19,6 +20,8 @@ CALLS = 2
 #: The relative error of one step, and the one that is accepted at the end without a second look.
 ROUNDING = {torch.float32: 2e-6, torch.bfloat16: 2**-8, torch.float16: 2**-11}
 TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 2e-2, torch.float16: 3e-3}
+#: Far into its tail, PyTorch's GELU cancels to zero.
+NEGLIGIBLE = 1e-12
 DISTURBED_RUNS, MARGIN = 12, 4
 
 
@@ -55,7 +58,7 @@ def run(model, seed):
     torch.default_generator.manual_seed(seed)
     for _ in range(CALLS):
         with model.mode():
-            x = as_input(draw_input(rng, model.axes, model.channels, model.dtype), model.subclass)
+            x = as_input(draw_input(rng, model.axes, model.channels, model.drawn_dtype, model.dtype), model.subclass)
             try:
                 result = model(x)
             except LookupError:
@@ -101,7 +104,7 @@ def unexplained(seed, got, expected, dtype, keeps_flat):
     for path, tensor in expected.tensors.items():
         if not torch.equal(got.tensors[path], tensor):
             allowed = max(TOLERANCE[dtype], TOLERANCE.get(tensor.dtype, 0)) * expected.values(path).nan_to_num(0, 0, 0)
-            if (error := distance(got.values(path), expected.values(path))) > allowed.norm():
+            if (error := distance(got.values(path), expected.values(path))) > max(allowed.norm(), NEGLIGIBLE):
                 excess[path] = error
     for number in range(DISTURBED_RUNS):
         if not excess:
@@ -111,7 +114,23 @@ def unexplained(seed, got, expected, dtype, keeps_flat):
         disturbed = run(model, seed)
         moved = {path: distance(disturbed.values(path), expected.values(path)) for path in excess}
         excess = {path: error for path, error in excess.items() if error > MARGIN * moved[path]}
+    if excess:
+        model = Program(seed).double()
+        model.dtype = torch.float64
+        exact = run(model, seed)
+        excess = {p: error for p, error in excess.items() if not is_as_close(got, expected, exact, p, model.resized)}
     return excess
+
+
+def is_as_close(got, expected, exact, path, resized):
+    """Whether our result is about as near to the float64 one as PyTorch's."""
+    if path not in exact.tensors or exact.tensors[path].shape != expected.tensors[path].shape:
+        return False
+    ours, theirs, right = got.values(path), expected.values(path), exact.values(path)
+    if resized:  # PyTorch's linear resizing multiplies an infinity by a weight of zero, and ours skips that.
+        known = ~theirs.isnan()
+        ours, theirs, right = ours[known], theirs[known], right[known]
+    return distance(ours, right) <= MARGIN * distance(theirs, right) < float("inf")
 
 
 def difference(seed):

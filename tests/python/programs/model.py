@@ -48,7 +48,7 @@ def draw_norm(rng, axes, channels):
             return nn.PReLU(rng.choice([1, channels]))
 
 
-def draw_input(rng, axes, channels, dtype):
+def draw_input(rng, axes, channels, drawn_dtype, dtype):
     """Any layout, and sometimes flat, as a patch of air is."""
     shape = [rng.choice([1, 1, 2]), channels, *(rng.choice([1, 2, 3, 4, 4, 5, 6, 8]) for _ in range(axes))]
     if rng.random() < 0.01:  # PyTorch changes its back end, and with it its strides, at about this size.
@@ -61,7 +61,7 @@ def draw_input(rng, axes, channels, dtype):
     x = torch.randn(stored, generator=torch.Generator().manual_seed(rng.getrandbits(32)))
     if rng.random() < 0.15:
         x.fill_(rng.choice([-1024, 0, 3.3]))
-    return x.to(dtype)[..., ::step].permute([order.index(axis) for axis in first])
+    return x.to(drawn_dtype).to(dtype)[..., ::step].permute([order.index(axis) for axis in first])
 
 
 @dataclasses.dataclass
@@ -79,7 +79,7 @@ class Program(nn.Module):
         self.axes = axes = rng.choice([2, 3, 3])
         self.channels_last = torch.channels_last if axes == 2 else torch.channels_last_3d
         self.channels = channels = rng.choice([1, 2, 3, 4, 4, 8, 16])
-        self.dtype = rng.choice([torch.float32] * 4 + [torch.bfloat16, torch.float16])
+        self.drawn_dtype = self.dtype = rng.choice([torch.float32] * 4 + [torch.bfloat16, torch.float16])
         self.mode = rng.choice([contextlib.nullcontext, torch.no_grad, torch.inference_mode])
         self.subclass = rng.choice([None] * 6 + ["monai", "plain"])
         self.convolutions = nn.ModuleList(draw_convolution(rng, axes, channels, channels) for _ in range(3))
@@ -93,6 +93,7 @@ class Program(nn.Module):
             self.convolutions.to(memory_format=self.channels_last)
         self.log = []  #: what the model could tell of each step
         self.kept = {}  #: tensors that a step put aside
+        self.resized = False  #: whether a step may have resized linearly
         self.disturb = None  #: changes each step's result in place
 
     def _set_weights(self, generator):

@@ -94,7 +94,7 @@ def resample(m, rng, x, _):
     size, linear = [rng.randint(1, 5) for _ in range(m.axes)], "bilinear" if m.axes == 2 else "trilinear"
     kernel, ceil_mode = rng.choice([1, 2, 3, [2], (1, 2, 2)[: m.axes]]), rng.random() < 0.5
     window = kernel, rng.choice([None, 1, 2]), rng.choice([0, 0, 1])
-    mode = rng.choice(MODES)
+    mode, m.resized = rng.choice(MODES), True
     least = 0 if mode == "circular" else -1  # Cropping there, PyTorch returns memory that it never wrote.
 
     def pool(name):  # The other rank's function takes a batch as one item, or refuses it.
