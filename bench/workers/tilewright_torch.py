@@ -13,8 +13,8 @@ from bench.workers.serve import THREADS, Job, Routes, serve
 
 def model(job: Job) -> Routes:
     x = torch.from_numpy(job["x"])
-    network, way = networks.build(job.options["network"]), sys.argv[1]
     with torch.inference_mode(False), torch.no_grad():
+        network, way = networks.build(job.options["network"]), sys.argv[1]
         if way == "backend":
             return {way: partial(torch.compile(network, backend=tw.torch.backend), x)}
         source = torch.export.export(network, (x.clone(),)) if way == "exported" else network

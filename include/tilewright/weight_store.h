@@ -19,7 +19,7 @@ class Forms;
 class WeightStore {
  public:
   /// What the default limit allows beyond the size of the plain weights.
-  static constexpr std::size_t default_allowance = 400'000'000;
+  static constexpr std::size_t default_allowance = 300'000'000;
 
   /// `plain_bytes` is the size of all the weights that it is to serve, which tells each Network its share.
   explicit WeightStore(std::size_t plain_bytes, std::optional<std::size_t> limit = {});

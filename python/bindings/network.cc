@@ -85,7 +85,7 @@ std::vector<double> time_steps(const OwningNetwork& self, const nb::args& inputs
 const Definition definition([](nb::module_& module) {
   nb::class_<WeightStore>(module, "WeightStore",
                           "Packed weights, within `limit` bytes, that the networks of one model share.\n\n"
-                          "`plain_nbytes` is the size of all the model's weights. The default limit is 400 MB more.",
+                          "`plain_nbytes` is the size of all the model's weights. The default limit is 300 MB more.",
                           nb::is_final())
       .def(
           "__init__",

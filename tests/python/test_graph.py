@@ -163,7 +163,7 @@ def test_a_network():
 def test_networks_share_a_store():
     store = tw.WeightStore(WEIGHT.nbytes)
     networks = [tw.Network(two_heads(WEIGHT.copy()), store=store) for _ in range(2)]
-    assert (store.packings, store.nbytes, store.limit) == (2, networks[0].packed_nbytes, WEIGHT.nbytes + 400e6)
+    assert (store.packings, store.nbytes, store.limit) == (2, networks[0].packed_nbytes, WEIGHT.nbytes + 300e6)
     del networks
     store.release()
     assert store.nbytes == tw.Network(two_heads(WEIGHT), weight_memory=0).packed_nbytes == 0

@@ -121,7 +121,7 @@ def test_packed_weights_stay_within_their_limit_at_any_size(limit, fuse):
 
 def test_the_default_limit():
     model = wide()
-    assert store_of(tw.torch.optimize(model)).limit == sum(p.nbytes for p in model.parameters() if p.ndim == 5) + 400e6
+    assert store_of(tw.torch.optimize(model)).limit == sum(p.nbytes for p in model.parameters() if p.ndim == 5) + 300e6
 
 
 @pytest.mark.parametrize(("limit", "error"), [(-1, ValueError), (torch.nan, ValueError), ("1 GB", TypeError)])

@@ -161,7 +161,7 @@ def optimize(
     them, overflows on inputs from about 1e36, and spreads a NaN over its tile. The slower "direct" does none of this.
 
     `weight_memory` is the most bytes that the convolutions' packed weights take, for all input sizes together. By
-    default it is the size of their plain weights plus 400 MB.
+    default it is the size of their plain weights plus 300 MB.
 
     `freeze=True` promises that the weights will not change, so calls do not check them and no second copy is kept.
     `inplace=True` changes and returns `model` itself. If this raises, it is left as it was.
