@@ -19,6 +19,36 @@ using namespace detail;
 
 constexpr std::string_view name = "network";
 
+struct Placing {
+  Placing(const Nodes& nodes, const std::vector<NodeId>& copied)
+      : places(choose_places(nodes, copied)),
+        rooms(plan_arena(places.buffers, nodes.all.size())),
+        size(std::ranges::max(rooms, {}, &Room::top).top) {}
+
+  Places places;
+  std::vector<Room> rooms;
+  Index size;
+};
+
+/// A skip connection that lies in its concatenation holds the whole of that from the start. Where that makes the arena
+/// much larger than its values, a copy is the better price.
+Placing place(const Nodes& nodes) {
+  constexpr Index worth_a_copy = 32 << 20;
+  std::vector<NodeId> copied;
+  Placing best(nodes, copied);
+  for (NodeId id = nodes.all.size(); id-- > 0;) {
+    if (best.size - best.places.live_bytes <= std::max(worth_a_copy, best.places.live_bytes / 8)) break;
+    if (nodes.all[id].as<node::Concatenate>() == nullptr) continue;
+    copied.push_back(std::ranges::min(nodes.all[id].operands));
+    if (Placing other(nodes, copied); other.size + worth_a_copy < best.size) {
+      best = std::move(other);
+    } else {
+      copied.pop_back();
+    }
+  }
+  return best;
+}
+
 std::shared_ptr<const Schedule> plan(const Draft& draft, const NetworkOptions& options) {
   draft.throw_any_fault();
   require(!draft.nodes.outputs.empty(), "the graph has no output");
@@ -37,8 +67,9 @@ std::shared_ptr<const Schedule> plan(const Draft& draft, const NetworkOptions& o
       constant->tensor = schedule->constants[id].tensor;
     }
   }
-  Places places = choose_places(nodes);
-  schedule->rooms = plan_arena(places.buffers, nodes.all.size());
+  Placing placing = place(nodes);
+  Places& places = placing.places;
+  schedule->rooms = std::move(placing.rooms);
   schedule->steps = plan_steps_within_budget(nodes, places, options);
   schedule->buffers = std::move(places.buffers);
   schedule->live_bytes = places.live_bytes;

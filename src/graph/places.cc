@@ -17,7 +17,8 @@ std::vector<NodeId> overwritable(const Node& node) {
 /// It goes from the last node to the first, so that a value's place is known before those of its operands.
 class Chooser {
  public:
-  explicit Chooser(const Nodes& nodes) : nodes_(nodes.all), facts_(nodes_.size()) {
+  Chooser(const Nodes& nodes, const std::vector<NodeId>& copied)
+      : nodes_(nodes.all), copied_(copied), facts_(nodes_.size()) {
     places_.values.resize(nodes_.size());
     places_.statistics.resize(nodes_.size());
     find_uses();
@@ -103,7 +104,7 @@ class Chooser {
     Index first = 0;
     for (const NodeId part : nodes_[id].operands) {
       const Index channels = nodes_[part].value.shape[1];
-      if (is_free(part)) {
+      if (is_free(part) && std::ranges::count(copied_, part) == 0) {
         set(part, whole.slice(first, channels));
         facts_[part].whole = id;
       }
@@ -146,12 +147,13 @@ class Chooser {
   }
 
   const std::vector<Node>& nodes_;
+  const std::vector<NodeId>& copied_;
   std::vector<Facts> facts_;
   Places places_;
 };
 
 }  // namespace
 
-Places choose_places(const Nodes& nodes) { return Chooser(nodes).take(); }
+Places choose_places(const Nodes& nodes, const std::vector<NodeId>& copied) { return Chooser(nodes, copied).take(); }
 
 }  // namespace tilewright::detail

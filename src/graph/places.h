@@ -41,6 +41,7 @@ struct Places {
 
 /// Values in the arena have their channels innermost. A part of a concatenation lies in its slice of the whole, and a
 /// node overwrites an operand that nothing else needs, where its operator allows that. Buffers have no offsets yet.
-Places choose_places(const Nodes& nodes);
+/// A part that is among `copied` lies by itself until its concatenation is made.
+Places choose_places(const Nodes& nodes, const std::vector<NodeId>& copied = {});
 
 }  // namespace tilewright::detail

@@ -78,6 +78,18 @@ TEST(Network, TheArenaOfAUNetHoldsLittleButItsLargestLiveSet) {
   EXPECT_LE(network.workspace(Threads(2)).most, top + top / 50);
 }
 
+TEST(Network, CopiesASkipConnectionThatWouldHoldItsConcatenationTooEarly) {
+  Net net;
+  Graph& g = net.graph;
+  const Value x = net.conv(g.input({f32, {1, 1, 128, 128, 128}}), 32);
+  const Value skip = g.add(net.block(x, 32, 1), x);
+  const Value up = g.resize(net.conv(skip, 32, 2), {.size = 128});
+  g.output(g.linear(net.conv(g.concatenate({up, skip}), 32), net.weight({3, 32})));
+  const Network network(g, {.weight_memory = 0, .borrows = true});
+  EXPECT_LE(network.workspace(Threads(2)).most, network.live_bytes() + network.live_bytes() / 8);
+  EXPECT_EQ(std::ranges::count(steps_of(g), "copy"), 1);
+}
+
 TEST(Network, AChainOfSumsAndNormsWorksInPlace) {
   Graph g;
   const Value x = g.input({f32, {1, 16, 100, 100}});
