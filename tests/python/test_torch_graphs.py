@@ -226,3 +226,12 @@ def test_linear_layers_in_any_model():
     model = randomized(nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 3, bias=False)))
     for x in (noise(8), noise(5, 8), noise(3, 8, 40).mT):
         assert details(check(model, x)) == {"0": "linear", "2": "linear"}
+
+
+def test_a_large_gelu_runs_on_tilewright():
+    model = randomized(nn.Sequential(nn.Linear(8, 512), nn.GELU()))
+    for x, on_pytorch in ((noise(2, 100, 8), False), (noise(2, 8), True)):
+        fast = check(model, x, tolerance=2e-5)
+        with torch.profiler.profile() as profiler:
+            assert fast(x).stride() == model[0](x).stride()
+        assert any(event.name == "aten::gelu" for event in profiler.events()) == on_pytorch

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from tilewright.torch._conv import CONVOLUTIONS, Convolution, conv_obstacle
 from tilewright.torch._functional import Intercepted, calls_operators
+from tilewright.torch._gelu import Gelu
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import calibrate
 from tilewright.torch._linear import Linear
@@ -98,12 +99,13 @@ def _replace_swin_blocks(model: nn.Module, settings: Settings) -> None:
             setattr(module, KEPT, str(reason))
 
 
-def _replace_linear_layers(model: nn.Module, settings: Settings) -> None:
+def _replace_linear_layers_and_gelus(model: nn.Module, settings: Settings) -> None:
     blocks = [module for module in model.modules() if isinstance(replacement_of(module), SwinBlock)]
     inside = {inner for block in blocks for inner in block.modules()}
     for name, module in model.named_modules():
-        if type(module) is nn.Linear and module not in inside and "forward" not in vars(module):
-            Linear(module, name, settings).install()
+        kind = {nn.Linear: Linear, nn.GELU: Gelu}.get(type(module))
+        if kind and module not in inside and "forward" not in vars(module):
+            kind(module, name, settings).install()
 
 
 def _intercept_graphs(model: nn.Module, name: str, settings: Settings) -> None:
@@ -179,7 +181,7 @@ def optimize(
         _intercept_graphs(result, "", settings)
         _replace_convolutions(result, settings)
         _replace_swin_blocks(result, settings)
-        _replace_linear_layers(result, settings)
+        _replace_linear_layers_and_gelus(result, settings)
         _open_scopes(result, settings)
         vars(result)[_OPTIMIZED] = True
         if calibration is not None:
