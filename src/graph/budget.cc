@@ -15,15 +15,11 @@ namespace {
 
 constexpr std::array packing_shares{0.0, 0.125, 0.25, 0.5, 1.0};
 
-std::size_t bytes_of(const ConstTensor& weight) {
-  return static_cast<std::size_t>(weight.desc().element_count() * size_of(weight.desc().dtype));
-}
-
 /// A weight that several nodes share counts once.
 std::size_t plain_bytes_of(const Nodes& nodes) {
   std::map<const void*, std::size_t> weights;
   for (const Node& each : nodes.all) {
-    if (const auto* conv = each.as<node::Convolve>()) weights[conv->weight.data()] = bytes_of(conv->weight);
+    if (const auto* conv = each.as<node::Convolve>()) weights[conv->weight.data()] = size_bytes(conv->weight.desc());
   }
   std::size_t total = 0;
   for (const auto& [data, bytes] : weights) total += bytes;
@@ -46,7 +42,7 @@ double growth_at(double packing_share) { return 1 + 3 * (1 - packing_share); }
 
 /// Packing reads the plain weight across its order, which takes longer per byte than writing the form.
 double worth_of(const Step::Filters& filters) {
-  return 1 + 2 * static_cast<double>(bytes_of(filters.plain.tensor)) /
+  return 1 + 2 * static_cast<double>(size_bytes(filters.plain.tensor.desc())) /
                  static_cast<double>(std::max<std::size_t>(1, filters.plan.packed_bytes()));
 }
 

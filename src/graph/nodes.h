@@ -14,6 +14,11 @@ namespace tilewright::detail {
 
 using NodeId = std::size_t;
 
+/// Of its elements, without any gaps between them.
+inline std::size_t size_bytes(const TensorDesc& desc) {
+  return static_cast<std::size_t>(desc.element_count() * size_of(desc.dtype));
+}
+
 inline bool is_given(const ConstTensor& tensor) { return tensor.data() != nullptr || tensor.desc() != TensorDesc(); }
 inline std::optional<TensorDesc> desc_of(const ConstTensor& tensor) {
   return is_given(tensor) ? std::optional(tensor.desc()) : std::nullopt;

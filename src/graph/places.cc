@@ -5,8 +5,6 @@
 namespace tilewright::detail {
 namespace {
 
-Index bytes_of(const TensorDesc& desc) { return desc.element_count() * size_of(desc.dtype); }
-
 /// What a node's operator can write its result over, if the shapes agree.
 std::vector<NodeId> overwritable(const Node& node) {
   if (node.as<node::Concatenate>() != nullptr) return {};
@@ -68,7 +66,9 @@ class Chooser {
   }
 
   Place new_in_arena(const TensorDesc& desc, Range life) {
-    return new_buffer({.kind = Buffer::Kind::arena, .size = round_up(bytes_of(desc), cache_line), .life = life}, desc);
+    return new_buffer(
+        {.kind = Buffer::Kind::arena, .size = round_up(static_cast<Index>(size_bytes(desc)), cache_line), .life = life},
+        desc);
   }
 
   [[nodiscard]] Range life_of(NodeId id) const { return {static_cast<Index>(id), facts_[id].last_read + 1}; }
@@ -138,7 +138,7 @@ class Chooser {
       const Facts& facts = facts_[id];
       ends[id] = std::max(facts.last_read + 1, facts.whole ? ends[*facts.whole] : 0);
       if (places_.buffers[places_.values[id].buffer].kind != Buffer::Kind::arena) continue;
-      const Index bytes = bytes_of(nodes_[id].value);
+      const auto bytes = static_cast<Index>(size_bytes(nodes_[id].value));
       count(bytes, static_cast<Index>(id) + (facts.overwrites ? 1 : 0), ends[id]);
       if (facts.whole) count(-bytes, static_cast<Index>(*facts.whole), ends[*facts.whole]);
     }

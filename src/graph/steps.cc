@@ -158,7 +158,7 @@ class StepMaker {
       first += part.desc.shape[1];
       if (part != slice) {
         add_pointwise("copy", BinaryOp::add, part, {}, slice);
-        steps_.back().summary.bytes = 2 * bytes_of(part);
+        steps_.back().summary.bytes = 2 * size_bytes(part.desc);
       } else if (const auto maker = std::ranges::find(steps_, id, &Step::node);
                  maker != steps_.end() && maker->summary.operation != "copy") {
         maker->summary.fused.emplace_back("concatenation");
@@ -167,10 +167,6 @@ class StepMaker {
   }
 
  private:
-  static std::size_t bytes_of(const Place& place) {
-    return static_cast<std::size_t>(place.desc.element_count() * size_of(place.desc.dtype));
-  }
-
   [[nodiscard]] Held keep(const ConstTensor& tensor) const { return options_.borrows ? Held{tensor} : copy_of(tensor); }
 
   [[nodiscard]] GatheredNorm gathered_norm(const Activation& activation) const {
@@ -243,8 +239,8 @@ class StepMaker {
 
   void add(std::string_view operation, const Plan& plan, std::function<void(const Frame&, const Step&)> run) const {
     NetworkStep summary{node_.name, std::string(operation), std::string(plan.algorithm()),
-                        {},         node_.value.shape,      bytes_of(*output_)};
-    for (const NodeId read : node_.reads()) summary.bytes += bytes_of(places_.values[read]);
+                        {},         node_.value.shape,      size_bytes(output_->desc)};
+    for (const NodeId read : node_.reads()) summary.bytes += size_bytes(places_.values[read].desc);
     const auto note = [&](bool holds, const char* word) {
       if (holds) summary.fused.emplace_back(word);
     };
