@@ -7,7 +7,6 @@ import re
 import pytest
 
 import tilewright as tw
-from tilewright.torch._clock import Profile, clock
 from torch_support import (
     THIRD_PARTY_WARNINGS,
     SmallUNet,
@@ -76,7 +75,8 @@ WAYS = {
 
 def steps_of(model, x):
     """For each network of one call, its steps without their names and times."""
-    clock.profile = profile = Profile()
+    clock = tw.torch._clock.clock
+    clock.profile = profile = tw.torch._clock.Profile()
     try:
         model(x)
     finally:
