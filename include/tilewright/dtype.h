@@ -5,7 +5,7 @@
 
 namespace tilewright {
 
-/// Element types. i64 and u64 serve only as scale words; u8, i16, u16 and u32 only in layout conversion.
+/// Element types. i64 and u64 serve only as scale words; u8, i16, u16 and u32 only as labels and in layout conversion.
 enum class DType : std::uint8_t { f32, f16, bf16, i8, u8, i16, u16, i32, u32, i64, u64 };
 
 /// Bytes per element.

@@ -1,6 +1,7 @@
 // The whole public interface.
 #pragma once
 
+#include "tilewright/accumulate.h"
 #include "tilewright/activation.h"
 #include "tilewright/batch_matmul.h"
 #include "tilewright/binary_op.h"
@@ -39,3 +40,4 @@
 #include "tilewright/weight_store.h"
 #include "tilewright/window_attention.h"
 #include "tilewright/windows.h"
+#include "tilewright/zoom.h"

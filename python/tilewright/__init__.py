@@ -19,6 +19,7 @@ from tilewright._core import (
     Value,
     WeightStore,
     __version__,
+    accumulate,
     allow_tf32,
     arena_nbytes,
     available_isas,
@@ -42,6 +43,8 @@ from tilewright._core import (
     trans_data,
     transpose_batch_matmul,
     window_attention,
+    zoom,
+    zoom_labels,
 )
 from tilewright._layers import (
     activate,
@@ -73,6 +76,7 @@ __all__ = [
     "Value",
     "WeightStore",
     "__version__",
+    "accumulate",
     "activate",
     "adaptive_avg_pool",
     "adaptive_max_pool",
@@ -111,6 +115,8 @@ __all__ = [
     "trans_data",
     "transpose_batch_matmul",
     "window_attention",
+    "zoom",
+    "zoom_labels",
 ]
 
 

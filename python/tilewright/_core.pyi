@@ -129,6 +129,29 @@ def group_norm(
     out_dtype: _DType = None,
     out: _Array | None = None,
 ) -> _Result: ...
+def zoom(
+    x: _Input,
+    size: _PerAxis,
+    method: str | Sequence[str] = "linear",
+    align_corners: bool = False,
+    *,
+    part: Sequence[int] | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def zoom_labels(
+    scores: _Input,
+    size: _PerAxis,
+    method: str | Sequence[str] = "linear",
+    align_corners: bool = False,
+    *,
+    labels: Sequence[int] | None = None,
+    regions: bool = False,
+    part: Sequence[int] | None = None,
+    out_dtype: _DType = None,
+    out: _Array | None = None,
+) -> _Result: ...
+def accumulate(sums: _Array, patch: _Input, weights: _Input) -> _Result: ...
 def trans_data(
     x: _Input,
     src: _Format,

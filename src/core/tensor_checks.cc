@@ -78,6 +78,19 @@ void check_writable(std::string_view name, const TensorDesc& desc) {
   }
 }
 
+TensorDesc broadcast(std::string_view name, const TensorDesc& desc, const Dims& shape) {
+  Dims strides;
+  bool fits = desc.rank() <= shape.size();
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const int own = axis - shape.size() + desc.rank();
+    const bool repeats = own < 0 || desc.shape[own] == 1;
+    fits = fits && (repeats || desc.shape[own] == shape[axis]);
+    strides.push_back(repeats ? 0 : desc.strides[own]);
+  }
+  require(fits, name, " must broadcast to ", shape, ", got shape ", desc.shape);
+  return {desc.dtype, shape, strides};
+}
+
 bool same_view(const TensorDesc& a, const TensorDesc& b) {
   if (a.dtype != b.dtype || a.device != b.device || a.rank() != b.rank() || a.strides.size() != b.strides.size())
     return false;

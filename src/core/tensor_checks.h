@@ -26,6 +26,9 @@ void check_scale_words(std::string_view name, const ConstTensor& tensor);
 /// Throws if two elements may share an address.
 void check_writable(std::string_view name, const TensorDesc& desc);
 
+/// The view of that shape, as in numpy.broadcast_to. Throws if there is none.
+TensorDesc broadcast(std::string_view name, const TensorDesc& desc, const Dims& shape);
+
 /// Whether both place the same elements at the same offsets. Strides that are never stepped along do not count.
 bool same_view(const TensorDesc& a, const TensorDesc& b);
 

@@ -20,6 +20,17 @@ void Converter::scatter(const void* from, Index pitch, const Block& to) const {
   });
 }
 
+FloatRows Converter::floats(const Block& from, void* buffer, Index pitch) const {
+  const Run down = from.row_axis.run_at(from.rows.begin);
+  const Run across = from.column_axis.run_at(from.columns.begin);
+  if (from_size == word_size && down.length >= from.rows.size() && across.length >= from.columns.size() &&
+      (across.stride == 1 || from.columns.size() == 1)) {
+    return {reinterpret_cast<float*>(from.data) + down.offset + across.offset, down.stride};
+  }
+  gather(from, buffer, pitch);
+  return {static_cast<float*>(buffer), pitch};
+}
+
 ColumnReader::ColumnReader(const Kernels& kernels, DType dtype, Index stride) : size_(size_of(dtype)), stride_(stride) {
   if (size_ <= word_size) copy_ = kernels.copy(dtype, is_float(dtype) ? DType::f32 : dtype);
 }

@@ -31,6 +31,13 @@ struct Block {
   Range columns;
 };
 
+struct FloatRows {
+  [[nodiscard]] FloatRows at(Index row, Index column = 0) const { return {data + row * pitch + column, pitch}; }
+
+  float* data;
+  Index pitch;
+};
+
 /// A copy from one element type to another.
 struct Converter {
   Converter(const Kernels& kernels, DType from, DType to)
@@ -39,6 +46,9 @@ struct Converter {
   /// `to` is row-major, with `pitch` elements from row to row.
   void gather(const Block& from, void* to, Index pitch) const;
   void scatter(const void* from, Index pitch, const Block& to) const;
+  /// For a converter from floats to float32: the block where it lies if its rows are of that type and dense, and else
+  /// gathered into `buffer`.
+  FloatRows floats(const Block& from, void* buffer, Index pitch) const;
 
   CopyKernel kernel;
   Index from_size;

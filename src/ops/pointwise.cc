@@ -34,13 +34,6 @@ Dims shape_of(const PointwiseConfig& config) {
   return shape;
 }
 
-TensorDesc broadcast(const TensorDesc& desc, const Dims& shape) {
-  Dims strides;
-  for (int back = shape.size(); back > 0; --back)
-    strides.push_back(extent_back(desc, back) == 1 ? 0 : desc.strides[desc.rank() - back]);
-  return {desc.dtype, shape, strides};
-}
-
 std::shared_ptr<const PlanImpl> plan(const PointwiseConfig& config) {
   const Kernels& kernels = kernels_for(config.isa);
   check_shape("output", config.output, shape_of(config));
@@ -49,8 +42,8 @@ std::shared_ptr<const PlanImpl> plan(const PointwiseConfig& config) {
   check_activation(config.activation);
   require(!name_of(config.op).empty(), "unknown operation ", static_cast<int>(config.op));
   PointwiseConfig problem = config;
-  problem.a = broadcast(config.a, config.output.shape);
-  if (config.b) problem.b = broadcast(*config.b, config.output.shape);
+  problem.a = broadcast("a", config.a, config.output.shape);
+  if (config.b) problem.b = broadcast("b", *config.b, config.output.shape);
   return std::make_shared<PlanImpl>(name, kernels.isa,
                                     std::vector<Parameter>{{"a", config.a, Parameter::read_in_place},
                                                            {"b", config.b, Parameter::read_in_place},

@@ -11,6 +11,7 @@
 #include "support/problems/group_norm.h"
 #include "support/problems/layer.h"
 #include "support/problems/matmul.h"
+#include "support/problems/scan.h"
 #include "support/problems/swin.h"
 #include "support/problems/trans_data.h"
 #include "support/problems/windows.h"
@@ -349,6 +350,7 @@ class Draws {
 }  // namespace
 
 Problem draw_any_problem(Random& random) {
+  if (random.one_in(12)) return random.pick({zoom_problem, zoom_labels_problem, accumulate_problem})(random, 40);
   // An operator with many routes has several entries.
   const auto draw = random.pick({&Draws::matmul,
                                  &Draws::matmul,

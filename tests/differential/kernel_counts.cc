@@ -40,14 +40,14 @@ class Thunks {
   static inline std::vector<std::function<Result(Args...)>> bodies;
 };
 
-template <class... Args>
-void count(const std::string& name, void (*&kernel)(Args...)) {
-  static std::map<void (*)(Args...), void (*)(Args...)> counted;
+template <class Result, class... Args>
+void count(const std::string& name, Result (*&kernel)(Args...)) {
+  static std::map<Result (*)(Args...), Result (*)(Args...)> counted;
   if (kernel == nullptr) return;
   if (!counted.contains(kernel)) {
-    counted[kernel] = Thunks<void, Args...>::of([kernel, &runs = counts[name]](Args... args) {
+    counted[kernel] = Thunks<Result, Args...>::of([kernel, &runs = counts[name]](Args... args) {
       runs.fetch_add(1, std::memory_order_relaxed);
-      kernel(args...);
+      return kernel(args...);
     });
   }
   kernel = counted[kernel];
@@ -97,7 +97,7 @@ void count_choices(const std::string& name, Kernel (*&choose)(Types...),
 
 void count(const std::string& name, detail::Kernels& kernels) {
   auto& [isa, lanes, floats, pairs, bytes, bounded_bytes, copy, finish, requantize, normalize, softmax, small, thin,
-         moments, blend, combine, depthwise, planar, winograd] = kernels;
+         moments, blend, combine, add_weighted, winners, contenders, depthwise, planar, winograd] = kernels;
   count(name + " float32", floats);
   count(name + " bfloat16", pairs);
   count(name + " int8", bytes);
@@ -114,6 +114,9 @@ void count(const std::string& name, detail::Kernels& kernels) {
   count(name + " moments", moments);
   count(name + " blend", blend);
   count(name + " combine", combine);
+  count(name + " add_weighted", add_weighted);
+  count(name + " winners", winners);
+  count(name + " contenders", contenders);
   count(name + " depthwise", depthwise);
   count(name + " planar", planar);
   count(name + " winograd", winograd);

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "core/integers.h"
+#include "cpu/kernels/labels.h"
 #include "cpu/kernels/lookahead.h"
 #include "cpu/kernels/streaming.h"
 #include "cpu/kernels/unpacked.h"
@@ -252,6 +253,9 @@ struct Kernels {
   MomentsKernel moments;
   BlendKernel blend;
   CombineKernel combine;
+  AddWeightedKernel add_weighted;
+  WinnersKernel winners;
+  ContendersKernel contenders;
   DepthwiseKernel depthwise;
   PlanarKernel planar;
   WinogradKernels winograd;

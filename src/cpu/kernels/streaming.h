@@ -17,7 +17,7 @@ struct RowList {
 /// Row r of `to` becomes the largest, the sum or the weighted sum of the rows in lists[r], taken in order. The largest
 /// of none is -infinity, and of any that hold a NaN is NaN.
 struct BlendArgs {
-  enum Kind { largest, sum, weighted };
+  enum Kind { largest, sum, weighted, tabled };
 
   Kind kind;
   bool accumulate;  ///< start from what `to` holds
@@ -28,6 +28,9 @@ struct BlendArgs {
   Index to_pitch;
   Index rows;
   Index columns;
+  const float* table = nullptr;  ///< if the blend is tabled, a row of weights for each list, of any length
+  Index table_pitch = 0;
+  Index origin = 0;  ///< the number that the lists give the first row of `from`
 };
 using BlendKernel = void (*)(const BlendArgs&);
 
@@ -39,5 +42,19 @@ struct CombineArgs {
   Index count;
 };
 using CombineKernel = void (*)(const CombineArgs&);
+
+/// sums += values * weights, with the product rounded. A pitch may be negative.
+struct AddWeightedArgs {
+  float* sums;
+  Index sums_pitch;
+  const float* values;
+  Index values_pitch;
+  const float* weights;
+  Index weights_pitch;
+  bool per_row;  ///< a row has one weight
+  Index rows;
+  Index columns;
+};
+using AddWeightedKernel = void (*)(const AddWeightedArgs&);
 
 }  // namespace tilewright::detail

@@ -9,13 +9,6 @@
 
 namespace tilewright::detail {
 
-struct FloatRows {
-  [[nodiscard]] FloatRows at(Index row, Index column = 0) const { return {data + row * pitch + column, pitch}; }
-
-  float* data;
-  Index pitch;
-};
-
 /// A layer's input as its multiply kernel reads it.
 struct LayerInput {
   [[nodiscard]] LayerInput from(Index row) const {

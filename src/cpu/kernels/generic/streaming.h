@@ -18,6 +18,7 @@ class Blend {
       case BlendArgs::sum:
         return all_rows(args, 0, [](F all, F x, const float*) TILEWRIGHT_LAMBDA { return all + x; });
       case BlendArgs::weighted:
+      case BlendArgs::tabled:
         return all_rows(args, 0, [](F all, F x, const float* weight) TILEWRIGHT_LAMBDA {
           return V::fma(x, V::splat(*weight), all);
         });
@@ -32,6 +33,9 @@ class Blend {
     const BlendArgs args = given;
     for (Index row = 0; row < args.rows; ++row) {
       const RowList list = args.lists[row];
+      const bool is_tabled = args.kind == BlendArgs::tabled;
+      const float* weights = is_tabled ? args.table + row * args.table_pitch : list.weights;
+      const Index weight_step = is_tabled || args.kind == BlendArgs::weighted ? 1 : 0;
       const auto blend = [&](Index column, auto count, auto which) TILEWRIGHT_LAMBDA {
         constexpr int n = count();
         float* to = args.to + row * args.to_pitch + column;
@@ -40,9 +44,9 @@ class Blend {
           values[i] = args.accumulate ? Float32<V>::load(to + i * V::lanes, which) : V::splat(neutral);
         });
         for (Index tap = 0; tap < list.count; ++tap) {
-          const float* from = args.from + (list.first + tap * list.step) * args.from_pitch + column;
+          const float* from = args.from + (list.first - args.origin + tap * list.step) * args.from_pitch + column;
           each_of<n>([&](int i) TILEWRIGHT_LAMBDA {
-            values[i] = join(values[i], Float32<V>::load(from + i * V::lanes, which), list.weights + (tap & 3));
+            values[i] = join(values[i], Float32<V>::load(from + i * V::lanes, which), weights + tap * weight_step);
           });
         }
         each_of<n>([&](int i) TILEWRIGHT_LAMBDA { Float32<V>::store(to + i * V::lanes, values[i], which); });
@@ -79,6 +83,25 @@ void combine(const CombineArgs& given) {
       return apply([](F a, F b) TILEWRIGHT_LAMBDA { return a / b; });
     case BinaryOp::prelu:
       return apply([](F a, F b) TILEWRIGHT_LAMBDA { return a < 0 ? a * b : a; });
+  }
+}
+
+template <class V>
+void add_weighted(const AddWeightedArgs& given) {
+  const AddWeightedArgs args = given;
+  for (Index row = 0; row < args.rows; ++row) {
+    float* sums = args.sums + row * args.sums_pitch;
+    const float* values = args.values + row * args.values_pitch;
+    const float* weights = args.weights + row * args.weights_pitch;
+    const auto add = [&](Index at, auto which) TILEWRIGHT_LAMBDA {
+      const auto weight = args.per_row ? V::splat(*weights) : Float32<V>::load(weights + at, which);
+      Float32<V>::store(sums + at, Float32<V>::load(sums + at, which) + Float32<V>::load(values + at, which) * weight,
+                        which);
+    };
+    // Without masks, a short row is quicker one float at a time than through a staged store.
+    const Index whole = V::has_masks ? args.columns : args.columns / V::lanes * V::lanes;
+    for_each_vector<V>(whole, add);
+    for (Index at = whole; at < args.columns; ++at) sums[at] += values[at] * weights[args.per_row ? 0 : at];
   }
 }
 

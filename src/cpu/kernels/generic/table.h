@@ -3,6 +3,7 @@
 #include "cpu/kernels/generic/copy.h"
 #include "cpu/kernels/generic/depthwise.h"
 #include "cpu/kernels/generic/finish.h"
+#include "cpu/kernels/generic/labels.h"
 #include "cpu/kernels/generic/moments.h"
 #include "cpu/kernels/generic/multiply.h"
 #include "cpu/kernels/generic/normalize.h"
@@ -34,6 +35,9 @@ Kernels kernels_over(Isa isa) {
           .moments = moments<V>,
           .blend = Blend<V>::run,
           .combine = combine<V>,
+          .add_weighted = add_weighted<V>,
+          .winners = winners<V>,
+          .contenders = contenders<V>,
           .depthwise = depthwise<V>,
           .planar = PlanarProduct<V>::run,
           .winograd = Winograd<V>::kernels()};
