@@ -1,5 +1,5 @@
 # `make run` and `make test` need only a C++20 compiler and Python 3.10 or later. Everything else goes into .venv.
-# `make test-all` and `make soak` also put PyTorch and the model libraries, about 7 GB, into .venv-torch.
+# The targets that need PyTorch put it and the model libraries, about 8 GB, into .venv-torch.
 PYTHON ?= python3
 BUILD ?= build
 CMAKE_FLAGS ?=
@@ -23,11 +23,14 @@ EVERYTHING := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
 INSTALL = -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 PYTEST = OMP_WAIT_POLICY=passive $(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 4
 
-.PHONY: run test test-all test-cpp soak bench gpu-check lint format clean package everything configure-all
+.PHONY: run segment test test-all test-cpp soak bench bench-scans gpu-check lint format clean package everything configure-all
 .NOTPARALLEL:
 
 run: package
 	$(BIN)/tilewright demo
+
+segment: package .venv-torch/stamp
+	.venv-torch/bin/python -m bench.scans.demo $(BUILD)/segment
 
 test: test-cpp
 	$(call PYTEST,.venv)
@@ -56,6 +59,10 @@ soak: configure-all package .venv-torch/stamp
 # bench/README.md describes ARGS.
 bench: package
 	@$(MAKE) --no-print-directory -C bench BUILD=$(abspath $(BUILD)) PYTHON=$(BIN)/python
+	$(if $(value ARGS),,@$(MAKE) --no-print-directory bench-scans)
+
+bench-scans: package .venv-torch/stamp
+	.venv-torch/bin/python -m bench.scans $(value ARGS)
 
 gpu-check:
 	PYTHON=$(USER_PYTHON) tests/cuda/check.sh $(BUILD)/gpu
@@ -104,5 +111,5 @@ $(BUILD)/build.ninja: .venv/dev.stamp
 
 .venv-torch/stamp: pyproject.toml
 	$(USER_PYTHON) -m venv .venv-torch
-	.venv-torch/bin/python $(INSTALL) '.[dev,models]' --no-compile
+	.venv-torch/bin/python $(INSTALL) '.[dev,models,scans]' --no-compile
 	touch $@

@@ -26,9 +26,7 @@ def network(name: str, x: Shape, y: Shape, variant: str = "", others: Sequence[s
 
 def cases() -> list[Case]:
     result = [
-        network(
-            "nnunet", (1, 1, 128, 128, 128), (1, 3, 128, 128, 128), others=("tilewright-malloc",), memory=1
-        ),
+        network("nnunet", (1, 1, 128, 128, 128), (1, 3, 128, 128, 128), others=("tilewright-malloc",), memory=1),
         network("resenc", (1, 1, 128, 128, 128), (1, 3, 128, 128, 128)),
         network("segresnet", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96)),
         network("swinunetr", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96)),
@@ -60,7 +58,12 @@ MODEL = Family(
         Target("nnU-Net against itself with a tuned malloc", "nnunet", "slowdown against tuned malloc", each=1.05),
         Target("nnU-Net's peak memory against PyTorch's", "nnunet", "memory against PyTorch", each=0.75),
         Target("The other 3-D networks against the best rival", "resenc|segresnet|unetr|r3d", each=1.5),
-        Target("Compiled and exported against optimize", "nnunet|resenc|segresnet|unetr|r3d", "slowdown when compiled", each=1.1),
+        Target(
+            "Compiled and exported against optimize",
+            "nnunet|resenc|segresnet|unetr|r3d",
+            "slowdown when compiled",
+            each=1.1,
+        ),
         Target("Swin-T in float32 against PyTorch", "swin-t.*f32", "speedup over PyTorch", each=1.5),
         Target("Swin-T in int8 against PyTorch in float32", "int8", "model's speedup over baseline", each=4),
         Target("Swin-T in int8 against any rival in any precision", "int8", each=1.3),

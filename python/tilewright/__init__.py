@@ -121,13 +121,14 @@ __all__ = [
 
 
 def _import_on_first_use(name: str) -> ModuleType:
-    """`tw.torch` is imported on first use, so that importing tilewright does not import PyTorch."""
-    if name != "torch":
+    """`tw.torch` and `tw.scan` are imported on first use, so that importing tilewright does not import PyTorch."""
+    if name not in ("scan", "torch"):
         raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
-    return importlib.import_module("tilewright.torch")
+    return importlib.import_module(f"tilewright.{name}")
 
 
 if TYPE_CHECKING:
+    from tilewright import scan as scan
     from tilewright import torch as torch
 else:
     __getattr__ = _import_on_first_use

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from tilewright._cli import bench, convert, info, plan, run
+from tilewright._cli import bench, convert, info, plan, run, scans
 from tilewright._cli.operators import CONV3D, MATMUL, OPERATORS
 from tilewright._cli.signature import Operator, add_command
 from tilewright._cli.terminal import examples, on_signals, tell
@@ -55,6 +55,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
+app.command(context_settings=scans.OWN_FLAGS)(scans.segment)
+app.command(context_settings=scans.OWN_FLAGS)(scans.totalsegmentator)
 add_group(run.run, "Run an operator on tensor files.")
 add_group(plan.plan, "Show a problem's algorithm, tiles and workspace.")
 add_group(

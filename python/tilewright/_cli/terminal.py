@@ -4,7 +4,7 @@ import json
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Annotated, Any
 
 import typer
@@ -47,6 +47,11 @@ def on_signals(handler: Any, *numbers: signal.Signals) -> Iterator[None]:
     finally:
         for number, previous in before.items():
             signal.signal(number, previous)
+
+
+def exiting_on_signals() -> AbstractContextManager[None]:
+    """For work that has files to clean up. It ends when the operator that is running has."""
+    return on_signals(lambda number, _: sys.exit(128 + number), signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @contextmanager

@@ -1,13 +1,8 @@
 """Writes tensor files. An output appears whole or not at all, and a file that it replaces stays whole until then."""
 
 import os
-import signal
-import stat
-import sys
-import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,26 +14,9 @@ import safetensors.numpy
 from tilewright._cli.losses import first_loss
 from tilewright._cli.notation import ARCHIVES, RAW, Location, TensorType
 from tilewright._cli.reading import blaming
-from tilewright._cli.terminal import on_signals, printable, progress
+from tilewright._cli.terminal import exiting_on_signals, printable, progress
 from tilewright._reference import Array
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a file to fill, which then takes the place and the permissions of `path`, or of what that links to."""
-    target = Path(os.path.realpath(path))
-    with (
-        on_signals(lambda number, _: sys.exit(128 + number), signal.SIGINT, signal.SIGTERM, signal.SIGHUP),
-        tempfile.TemporaryDirectory(prefix=".tilewright-", dir=target.parent) as folder,
-    ):
-        draft = Path(folder, "draft")
-        draft.touch()
-        mode = stat.S_IMODE((target if target.exists() else draft).stat().st_mode)
-        yield draft
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.chmod(mode)
-        draft.replace(target)
+from tilewright._replacing import replacing
 
 
 def write_npz(path: Path, tensors: Mapping[str, Array]) -> None:
@@ -65,7 +43,7 @@ class Destination:
 
     def write(self, results: Iterable[Array]) -> None:
         path, suffix = self.location.path, self.location.suffix
-        with blaming(path), progress(f"Writing {path}"), replacing(path) as draft:
+        with blaming(path), progress(f"Writing {path}"), exiting_on_signals(), replacing(path) as draft:
             tensors = {name: np.asarray(each, order="C") for name, each in zip(self.names, results, strict=True)}
             if suffix == ".npz":
                 write_npz(draft, tensors)

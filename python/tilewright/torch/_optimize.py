@@ -30,21 +30,25 @@ def _train(model: nn.Module, mode: bool = True) -> nn.Module:
     return type(model).train(model, mode)
 
 
-def _is_optimized(module: nn.Module) -> bool:
+def is_optimized(module: nn.Module) -> bool:
     if isinstance(replacement_of(module), Intercepted):
         return True
     return _OPTIMIZED in vars(module) or getattr(vars(module).get("train"), "func", None) is _train
 
 
 def require_optimized(function: str, model: object) -> None:
-    if not isinstance(model, nn.Module) or not any(map(_is_optimized, model.modules())):
+    if not isinstance(model, nn.Module) or not any(map(is_optimized, model.modules())):
         raise TypeError(f"{function}: model must be what tilewright.torch.optimize returned")
 
 
-def _copy(model: nn.Module) -> nn.Module:
+def copy_model(model: nn.Module, share_weights: bool = False) -> nn.Module:
+    """With `share_weights`, the copy has parameters of its own in the memory of the model's."""
     # deepcopy refuses a tensor with a history, such as the weight that pruning or the older weight_norm computes.
     computed = [v for m in model.modules() for v in vars(m).values() if isinstance(v, Tensor) and not v.is_leaf]
     memo: dict[int, Any] = {id(tensor): tensor.detach().clone() for tensor in computed}
+    if share_weights:
+        plain = [p for p in model.parameters() if type(p) is nn.Parameter]
+        memo |= {id(parameter): nn.Parameter(parameter.detach(), requires_grad=False) for parameter in plain}
     # The fake tensors that describe a graph's nodes are shared: copying them can crash PyTorch.
     graphs = [m.graph for m in model.modules() if isinstance(m, torch.fx.GraphModule)]
     memo |= {id(fact): fact for graph in graphs for node in graph.nodes for fact in node.meta.values()}
@@ -175,7 +179,7 @@ def optimize(
     settings = Settings(bool(fuse), algorithm, bool(freeze), weight_memory)
     # Tensors made in inference mode have no version counter.
     with torch.inference_mode(False), torch.no_grad(), _undone_on_error(model) if inplace else nullcontext():
-        result = model if inplace else _copy(model)
+        result = model if inplace else copy_model(model)
         _prepare_for_inference(result)
         settings.count_weights(result.parameters())
         _intercept_graphs(result, "", settings)

@@ -1,0 +1,1 @@
+"""Whole scans against nnU-Net's and TotalSegmentator's own commands."""
