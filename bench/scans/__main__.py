@@ -10,7 +10,7 @@ from typing import Any
 import nibabel
 import numpy as np
 
-from bench.scans.commands import STOCK_IN_FLOAT32, Measured, agreement, measure
+from bench.scans.commands import NNUNET, TOTALSEGMENTATOR, Measured, agreement, measure, stock_command
 from bench.scans.models import Design, write_totalsegmentator_home
 
 CT_SHAPE, CT_SPACING = (512, 512, 200), (0.8, 0.8, 1.5)
@@ -46,20 +46,19 @@ def nnunet(folder: Path, float32: bool) -> Iterator[Row]:
     outside = 1 - float(re.findall(r"([\d.]+) s in the network", ours.output)[0]) / ours.seconds
     yield "our time outside the network", f"{outside:.1%} of {ours.seconds:.1f} s", "under 15%", outside < 0.15
     yield "our memory", f"{ours.peak_bytes / 1e9:.2f} GB", "3.5 GB", ours.peak_bytes <= 3.5e9
-    command = ["python", "-c", STOCK_IN_FLOAT32] if float32 else ["nnUNetv2_predict_from_modelfolder"]
-    stock = measure([*command, *flags, "-o", folder / "stock"])
+    stock = measure([*stock_command(NNUNET, float32), *flags, "-o", folder / "stock"])
     ratio = stock.seconds / ours.seconds
     yield "speed-up", f"{ratio:.2f}x on {text(stock)}", "5x", ratio >= 5
     same = agreement(folder / "ours/ct.nii.gz", folder / "stock/ct.nii.gz")
     yield "equal labels", f"{same:.4%}", "99.99%" * float32, same >= 0.9999 if float32 else None
 
 
-def totalsegmentator(folder: Path, _: bool) -> Iterator[Row]:
+def totalsegmentator(folder: Path, float32: bool) -> Iterator[Row]:
     environment = write_totalsegmentator_home(folder / "home", (112, 112, 128), FEATURES[:5])
     flags = "-i", write_ct(folder / "in/ct.nii.gz"), "--fast", "-d", "cpu"
     for name, more, ending in (("one file", ["--ml"], ".nii.gz"), ("a file for each class", [], "")):
         ours = measure(["tilewright", "totalsegmentator", *flags, *more, "-o", folder / f"ours{ending}"], environment)
-        stock = measure(["TotalSegmentator", *flags, *more, "-o", folder / f"stock{ending}"], environment)
+        stock = measure([*stock_command(TOTALSEGMENTATOR, float32), *flags, *more, "-o", folder / f"stock{ending}"], environment)
         ratio, share = stock.seconds / ours.seconds, ours.peak_bytes / stock.peak_bytes
         yield f"{name}: speed-up", f"{ratio:.2f}x: {text(ours)} against {text(stock)}", "3x", ratio >= 3
         yield f"{name}: memory", f"{share:.2f}x", "0.7x", share <= 0.7

@@ -16,13 +16,17 @@ import psutil
 
 SECONDS_BETWEEN_SAMPLES = 0.25
 
-#: nnU-Net's command with its sums in float32. It names their type `torch.half`.
-STOCK_IN_FLOAT32 = """
-import torch
-from nnunetv2.inference.predict_from_raw_data import predict_entry_point_modelfolder
-torch.half = torch.float32
-predict_entry_point_modelfolder()
-"""
+NNUNET = "nnunetv2.inference.predict_from_raw_data import predict_entry_point_modelfolder"
+TOTALSEGMENTATOR = "totalsegmentator.bin.TotalSegmentator import main"
+
+
+def stock_command(entry: str, float32: bool = False) -> list[str]:
+    """What its installed script does, with a decorator that timm needs and PyTorch 2.16 lacks.
+
+    nnU-Net names the type of its sums `torch.half`, which `float32` changes.
+    """
+    lines = ["import torch", "vars(torch.jit).setdefault('interface', lambda cls: cls)", f"from {entry} as main"]
+    return [sys.executable, "-c", "\n".join([*lines, *["torch.half = torch.float32"] * float32, "main()"])]
 
 
 class Measured(NamedTuple):
@@ -43,7 +47,7 @@ def _held_bytes(process: Any) -> int:
 
 
 def measure(command: Sequence[object], environment: Mapping[str, str] | None = None) -> Measured:
-    """The command is one of those installed beside this Python."""
+    """A bare name is that of a program installed beside this Python."""
     program = Path(sys.executable).parent / str(command[0])
     with tempfile.TemporaryFile("w+") as log:
         start, peak = time.perf_counter(), 0

@@ -17,7 +17,7 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     stock = pytest.importorskip("nnunetv2.inference.predict_from_raw_data")
     sys.path.append(str(Path(__file__).parents[2]))
-    from bench.scans import models
+    from bench.scans import commands, models  # noqa: F401
 
 SMALL = models.Design((16, 16, 16), (1.5, 1.5, 1.5), (8, 16))
 QUICK = "-m model -f 0 --disable_tta --disable_progress_bar"

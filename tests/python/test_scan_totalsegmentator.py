@@ -2,30 +2,22 @@
 
 import os
 import subprocess
-import sys
 
 import nibabel
 import numpy as np
 import pytest
 
 from command import call, error_of, spawn
-from scan_support import assert_same_labels, models, read, voxels, write_scan
+from scan_support import assert_same_labels, commands, models, read, voxels, write_scan
 
 pytest.importorskip("totalsegmentator")
-
-STOCK_IN_FLOAT32 = """
-import torch
-from totalsegmentator.bin.TotalSegmentator import main
-torch.half = torch.float32
-main()
-"""
 
 
 def test_labels_and_masks(folder):
     environment = models.write_totalsegmentator_home(folder / "home", (16, 16, 16), (8, 16))
     write_scan("scan.nii.gz", voxels((50, 41, 30)), (-1.3, 1.7, 2.5))
     flags = "-i scan.nii.gz --fast -d cpu"
-    stock = [sys.executable, "-c", STOCK_IN_FLOAT32, *flags.split(), "--ml", "-o", "stock.nii.gz"]
+    stock = [*commands.stock_command(commands.TOTALSEGMENTATOR, True), *flags.split(), "--ml", "-o", "stock.nii.gz"]
     subprocess.run(stock, env=os.environ | environment, check=True, timeout=300)
     without_stock = "import nnunetv2.inference.sliding_window_prediction as s; s.compute_gaussian = None"
     done = spawn(f"totalsegmentator {flags} -o ours", without_stock, **environment)

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from tilewright.scan import _jit  # noqa: F401
+
+# isort: split
 import numpy as np
 import torch
 from monai import inferers

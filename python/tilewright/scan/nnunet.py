@@ -17,7 +17,7 @@ from nnunetv2.inference import predict_from_raw_data as stock
 from torch import Tensor
 
 from tilewright._reference import Array
-from tilewright.scan import _cases
+from tilewright.scan import _cases, _jit  # noqa: F401
 from tilewright.scan._cases import Case, Outputs
 from tilewright.scan._errors import ScanError
 from tilewright.scan._prepare import Prepared
