@@ -58,7 +58,9 @@ def totalsegmentator(folder: Path, float32: bool) -> Iterator[Row]:
     flags = "-i", write_ct(folder / "in/ct.nii.gz"), "--fast", "-d", "cpu"
     for name, more, ending in (("one file", ["--ml"], ".nii.gz"), ("a file for each class", [], "")):
         ours = measure(["tilewright", "totalsegmentator", *flags, *more, "-o", folder / f"ours{ending}"], environment)
-        stock = measure([*stock_command(TOTALSEGMENTATOR, float32), *flags, *more, "-o", folder / f"stock{ending}"], environment)
+        stock = measure(
+            [*stock_command(TOTALSEGMENTATOR, float32), *flags, *more, "-o", folder / f"stock{ending}"], environment
+        )
         ratio, share = stock.seconds / ours.seconds, ours.peak_bytes / stock.peak_bytes
         yield f"{name}: speed-up", f"{ratio:.2f}x: {text(ours)} against {text(stock)}", "3x", ratio >= 3
         yield f"{name}: memory", f"{share:.2f}x", "0.7x", share <= 0.7

@@ -3,6 +3,7 @@
 import pickle
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO, SimpleITKIOWit
 from tilewright._reference import Array
 from tilewright._replacing import replacing
 from tilewright.scan import _nifti
-from tilewright.scan._cases import Case, Outputs
+from tilewright.scan._cases import Outputs
 from tilewright.scan._errors import blaming
 
 #: These read nothing but the file that they are given, so it may be a copy.
@@ -25,18 +26,35 @@ def _is_stock_nifti(reader: Any, *paths: Path) -> bool:
     return type(reader) in _STOCK and all(map(_nifti.is_nifti, paths))
 
 
-def readable_paths(reader: Any, case: Case, scratch: Path) -> tuple[list[str], str | None]:
-    """Of the channels and of the previous stage's labels. Some are tidy copies, in `scratch`."""
+def _readable(reader: Any, path: Path, copy: Path) -> Path:
+    if not _is_stock_nifti(reader, path):
+        return path
+    with blaming(path):
+        _nifti.write_tidy_copy(path, copy, without_shear=isinstance(reader, SimpleITKIO))
+    return copy
 
-    def readable(path: Path, name: str) -> str:
-        if not _is_stock_nifti(reader, path):
-            return str(path)
-        with blaming(path):
-            _nifti.write_tidy_copy(path, copy := scratch / f"{name}.nii", isinstance(reader, SimpleITKIO))
-        return str(copy)
 
-    channels = [readable(path, str(index)) for index, path in enumerate(case.channels)]
-    return channels, readable(case.previous, "previous") if case.previous else None
+def read_channels(reader: Any, paths: Sequence[Path]) -> tuple[Array, dict[str, Any]]:
+    """As float32, with the reader's properties."""
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
+        files = [_readable(reader, path, Path(scratch, f"{index}.nii")) for index, path in enumerate(paths)]
+        data = None
+        # These readers would hold up to three copies of the voxels, and their properties do not depend on the depth.
+        if type(reader) in (NibabelIO, SimpleITKIO) and _is_stock_nifti(reader, *paths):
+            shape, *others = {_nifti.read_header(file).get_data_shape()[::-1] for file in files}
+            if others:
+                raise ValueError("its channels differ in shape")
+            if len(shape) == 3:
+                data = np.empty((len(files), *shape), np.float32)
+                for file, channel in zip(files, data, strict=True):
+                    _nifti.move_voxels(file, channel)
+        read, properties = reader.read_images([str(file) for file in files])
+    return read.astype(np.float32, copy=False) if data is None else data, properties
+
+
+def read_labels(reader: Any, path: Path) -> Any:
+    with blaming(path), tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
+        return reader.read_seg(str(_readable(reader, path, Path(scratch, "labels.nii"))))[0]
 
 
 def _write_with(writer: Any, labels: Array, path: Path, properties: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """A predictor's folds as networks for a sliding window. All are loaded at once, since each patch goes through all."""
 
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -14,9 +15,10 @@ from tilewright.scan._pieces import Head
 from tilewright.scan._window import Network
 from tilewright.torch._optimize import copy_model, optimize
 from tilewright.torch._patches import PatchRunner
+from tilewright.torch._replacement import uninstall
 
-#: Beside their plain size, for the packed weights of all folds together.
-_SPARE_WEIGHT_BYTES = 300e6
+#: For all folds together. On nnU-Net's usual network, twice as much gains about 2%.
+_PACKED_WEIGHT_BYTES = 200e6
 
 
 def _with_weights(network: nn.Module, weights: Mapping[str, Tensor] | None) -> nn.Module:
@@ -41,6 +43,13 @@ def _take_head(network: nn.Module) -> Head | None:
     return Head(layer.weight.detach().flatten(1).numpy().T, bias)
 
 
+def _let_go(models: Sequence[nn.Module]) -> None:
+    """An optimised model refers to itself, so it and the arena would stay until the next collection."""
+    for model in models:
+        for module in model.modules():
+            uninstall(module)
+
+
 class Folds:
     """They share the memory of `weights`, or without any that of `network`, and change neither."""
 
@@ -51,9 +60,10 @@ class Folds:
         with torch.inference_mode(False):
             folds = [_with_weights(network, each) for each in weights] if weights else [_with_weights(network, None)]
         self.head = _take_head(folds[0]) if len(folds) == 1 else None
-        limit = (sum(parameter.nbytes for parameter in folds[0].parameters()) + _SPARE_WEIGHT_BYTES) / len(folds)
+        limit = _PACKED_WEIGHT_BYTES / len(folds)
         self.models = [optimize(fold, weight_memory=limit, freeze=True, inplace=True) for fold in folds]
         self.seconds = 0.0  #: in their calls so far
+        weakref.finalize(self, _let_go, self.models).atexit = False
 
     def networks(self) -> list[Network]:
         runner = PatchRunner()

@@ -1,8 +1,10 @@
 """A trained model's folder: checked without PyTorch, and loaded wherever its scans run."""
 
+import gc
 import json
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +15,18 @@ from tilewright.scan._errors import ScanError, blaming
 
 if TYPE_CHECKING:
     from tilewright.scan._segmenter import Segmenter
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """PyTorch and nnU-Net make many objects that stay. Searching them for garbage meanwhile takes a second."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,7 @@ class Model:
                 )
         return dataset, plans
 
+    @importing()
     def load(self, threads: int, shows_progress: bool = False, verbose: bool = False) -> "Segmenter":
         """With 0 threads it takes OpenMP's own count, as that was before PyTorch chose one."""
         tw.set_num_threads(threads or tw.get_num_threads())

@@ -77,6 +77,19 @@ def write_tidy_copy(path: Path, copy: Path, without_shear: bool) -> None:
         raise ValueError(f"it is cut short by {left} bytes")
 
 
+def move_voxels(copy: Path, out: Any) -> None:
+    """From a tidy copy of three axes into `out`, which is z,y,x. The copy keeps its geometry, and one slice."""
+    image: Any = nibabel.Nifti1Image.from_filename(copy, mmap=False)
+    slices = max(1, _CHUNK_BYTES // out[0].nbytes)
+    for begin in range(0, len(out), slices):
+        out[begin : begin + slices] = image.dataobj[..., begin : begin + slices].T
+    header = read_header(copy)
+    header["dim"][3] = 1
+    with copy.open("r+b") as file:
+        file.write(header.binaryblock)
+        file.truncate(_data_offset(header) + _data_bytes(header))
+
+
 def copy_with_geometry(labels: Path, scan: Path, out: Path) -> None:
     """A writer keeps one of the qform and the sform, and ITK's no shear. Viewers differ in which they believe."""
     stored, written = read_header(scan), nibabel.Nifti1Image.from_filename(labels, mmap=False)

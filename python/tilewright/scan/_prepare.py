@@ -1,10 +1,8 @@
 """nnU-Net's preprocessing, without the steps that only training needs."""
 
 import math
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ from tilewright._reference import Array
 from tilewright.scan._band import Box
 from tilewright.scan._cases import Case, channel_count
 from tilewright.scan._errors import blaming
-from tilewright.scan._files import readable_paths
+from tilewright.scan._files import read_channels, read_labels
 from tilewright.scan._headers import MAX_VOXELS
 from tilewright.scan._resampling import resample, rule_of
 
@@ -46,10 +44,9 @@ class Prepared:
 
 def _nonzero_box(data: Array) -> list[list[int]]:
     """Filling holes, which takes nnU-Net seconds, cannot change it."""
-    nonzero: Any = data.any(axis=0)
-    plane = nonzero.any(axis=0)
-    found = [np.flatnonzero(line) for line in (nonzero.any(axis=(1, 2)), plane.any(axis=1), plane.any(axis=0))]
-    return [[int(at[0]), int(at[-1]) + 1] if len(at) else [0, n] for at, n in zip(found, nonzero.shape, strict=True)]
+    plane: Any = data.any(axis=(0, 1))
+    found = [np.flatnonzero(line) for line in (data.any(axis=(0, 2, 3)), plane.any(axis=1), plane.any(axis=0))]
+    return [[int(at[0]), int(at[-1]) + 1] if len(at) else [0, n] for at, n in zip(found, data.shape[1:], strict=True)]
 
 
 class Preparer:
@@ -73,15 +70,13 @@ class Preparer:
             raise ValueError("labels from a previous stage were given, but the model is no cascade")
 
     def read(self, case: Case) -> Prepared:
-        with blaming(case.channels[0]), tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
+        with blaming(case.channels[0]):
             self.check_stage(case.previous is not None)
             if type(self.preprocessor) is not DefaultPreprocessor:
                 paths = [str(path) for path in case.channels], case.previous and str(case.previous)
                 return self._finish(*self.preprocessor.run_case(*paths, self.plans, self.configuration, self.dataset))
-            channels, previous = readable_paths(self.reader, case, Path(scratch))
-            data, properties = self.reader.read_images(channels)
-            labels = self.reader.read_seg(previous)[0] if previous else None
-            return self._prepare(data.astype(np.float32, copy=False), labels, properties)
+            data, properties = read_channels(self.reader, case.channels)
+            return self._prepare(data, case.previous and read_labels(self.reader, case.previous), properties)
 
     def convert(self, image: Array, previous: Array | None, properties: dict[str, Any]) -> Prepared:
         """The arrays are left as they are. `properties` gets what is needed to undo the steps, as in nnU-Net."""

@@ -1,6 +1,5 @@
 """Runs the installed TotalSegmentator on Tilewright. It has no plug-in point, so some of its names are replaced."""
 
-import gc
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,12 +10,11 @@ from unittest.mock import patch
 
 import nibabel
 import numpy as np
-from totalsegmentator.bin.TotalSegmentator import main
-from totalsegmentator.config import setup_nnunet
 
 import tilewright as tw
 from tilewright._reference import Array
 from tilewright._replacing import replacing
+from tilewright.scan._model import importing
 from tilewright.scan._nifti import is_nifti
 
 _stock: dict[str, Callable[..., Any]] = {}
@@ -26,7 +24,6 @@ def _predictor(**options: Any) -> Any:
     """A GPU stays with nnU-Net's own."""
     from tilewright.scan.nnunet import nnUNetPredictor
 
-    gc.collect()  # A task may be several models, and the last one's networks refer to themselves.
     return (nnUNetPredictor if options["device"].type == "cpu" else _stock["nnUNetPredictor"])(**options)
 
 
@@ -68,8 +65,12 @@ def _save(img: Any, filename: str | os.PathLike[str], **options: Any) -> None:
 
 def run() -> None:
     """Its command, on sys.argv."""
-    setup_nnunet()  # It sets the folders that nnU-Net reads when it is imported.
-    from totalsegmentator import nnunet, resampling
+    with importing():
+        from totalsegmentator.bin.TotalSegmentator import main
+        from totalsegmentator.config import setup_nnunet
+
+        setup_nnunet()  # It sets the folders that nnU-Net reads when it is imported.
+        from totalsegmentator import nnunet, resampling
 
     with ExitStack() as stack:
         for module, name, ours in (
