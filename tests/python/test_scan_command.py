@@ -64,6 +64,16 @@ def test_a_damaged_checkpoint():
     assert "checkpoint_final.pth is damaged" in error_of(call(f"segment -i {write_scan('a.nii')} -o out {QUICK}"))
 
 
+def test_a_format_that_the_writer_lacks():
+    write_model(reader="NibabelIO")
+    assert "writer makes only .nii, .nii.gz" in error_of(call(f"segment -i {write_scan('a.nii')} -o a.nrrd {QUICK}"))
+
+
+def test_a_single_file_keeps_a_number_in_its_name():
+    write_model()
+    assert succeed(f"segment -i {write_scan('liver_0003.nii')} -o out {QUICK}").stdout == "out/liver_0003.nii.gz\n"
+
+
 def test_a_cascade_needs_its_previous_stage():
     write_model(configuration={"previous_stage": "3d_fullres"})
     write_scans("a")

@@ -104,12 +104,12 @@ def test_a_real_scan():
     assert_same_labels(segment(MNI152_FILE_PATH), read("stock.nii.gz"))
 
 
-def test_pictures():
+def test_a_picture_holds_three_channels():
     from skimage import io
 
-    reader, schemes = "NaturalImage2DIO", ["ZScoreNormalization"]
+    reader, schemes = "NaturalImage2DIO", ["ZScoreNormalization"] * 3
     write_model(patch=(16, 16), spacing=(1, 1), reader=reader, schemes=schemes, dataset={"file_ending": ".png"})
-    io.imsave("a_0000.png", voxels()[..., 12].astype(np.uint8))
+    io.imsave("a_0000.png", voxels()[..., 12:15].astype(np.uint8))
     succeed(f"segment -i a_0000.png -o ours.png {QUICK} --preview")
     with in_float32():
         load().predict_from_files_sequential([["a_0000.png"]], ["stock"])

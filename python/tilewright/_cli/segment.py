@@ -36,10 +36,11 @@ def single_case(files: list[Path], dataset: Mapping[str, Any]) -> Case:
     """NAME_0000 brings the other channels that lie beside it."""
     first, count = files[0], _cases.channel_count(dataset)
     ending = ending_of(first, dataset) or first.suffix
-    name = _cases.name_of(first, ending)
+    name = first.name.removesuffix(ending).removesuffix("_0000")
     if len(files) == 1 and first.name == f"{name}_0000{ending}":
         files = [first.with_name(f"{name}_{index:04}{ending}") for index in range(count)]
-    if len(files) != count:
+        files = files[: _cases.file_count(count, max(1, sum(path.exists() for path in files)), ending)]
+    if len(files) != _cases.file_count(count, len(files), ending):
         raise ScanError(f"the model takes {count} channel{'s' * (count != 1)}, and -i names {len(files)}")
     return Case(name, tuple(files))
 

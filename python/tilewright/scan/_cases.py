@@ -12,7 +12,8 @@ from typing import Any
 
 from tilewright._replacing import replacing
 from tilewright.scan._errors import ScanError, blaming
-from tilewright.scan._headers import read_grid
+from tilewright.scan._headers import ITK_ENDINGS, read_grid
+from tilewright.scan._nifti import ENDINGS
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ def channel_count(dataset: Mapping[str, Any]) -> int:
     return len(dataset["modality" if "modality" in dataset else "channel_names"])
 
 
+def file_count(channels: int, given: int, ending: str) -> int:
+    """How many files a scan must have. One picture may hold several channels, which only its reader can tell."""
+    return channels if ending.endswith((*ENDINGS, *ITK_ENDINGS)) else min(channels, given)
+
+
 def name_of(path: Path, ending: str) -> str:
     return re.sub(r"_\d{4}$", "", path.name.removesuffix(ending))
 
@@ -66,6 +72,7 @@ def find_cases(folder: Path, ending: str) -> tuple[list[Case], list[ScanError]]:
 
 def check_numbering(case: Case, count: int, ending: str) -> None:
     """For a case from a folder."""
+    count = file_count(count, len(case.channels), ending)
     wanted = [case.channels[0].with_name(f"{case.name}_{index:04}{ending}") for index in range(count)]
     if missing := [path for path in wanted if path not in case.channels]:
         raise ScanError(f"{missing[0]}: this channel is missing")

@@ -16,7 +16,7 @@ from tilewright._reference import Array
 from tilewright._replacing import replacing
 from tilewright.scan import _nifti
 from tilewright.scan._cases import Outputs
-from tilewright.scan._errors import blaming
+from tilewright.scan._errors import ScanError, blaming
 
 #: These read nothing but the file that they are given, so it may be a copy.
 _STOCK = (NibabelIO, NibabelIOWithReorient, SimpleITKIO, SimpleITKIOWithReorient)
@@ -55,6 +55,13 @@ def read_channels(reader: Any, paths: Sequence[Path]) -> tuple[Array, dict[str, 
 def read_labels(reader: Any, path: Path) -> Any:
     with blaming(path), tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
         return reader.read_seg(str(_readable(reader, path, Path(scratch, "labels.nii"))))[0]
+
+
+def check_writable(writer: Any, outputs: Outputs, usual_ending: str) -> None:
+    endings = {usual_ending, *getattr(writer, "supported_file_endings", ())}
+    endings |= {".nii"} if ".nii.gz" in endings else set()
+    if outputs.ending not in endings:
+        raise ScanError(f"{outputs.file()}: the model's writer makes only {', '.join(sorted(endings))}")
 
 
 def _write_with(writer: Any, labels: Array, path: Path, properties: dict[str, Any]) -> None:

@@ -76,7 +76,8 @@ class Preparer:
                 paths = [str(path) for path in case.channels], case.previous and str(case.previous)
                 return self._finish(*self.preprocessor.run_case(*paths, self.plans, self.configuration, self.dataset))
             data, properties = read_channels(self.reader, case.channels)
-            return self._prepare(data, case.previous and read_labels(self.reader, case.previous), properties)
+            labels = read_labels(self.reader, case.previous) if case.previous else None
+            return self._prepare(data, labels, properties)
 
     def convert(self, image: Array, previous: Array | None, properties: dict[str, Any]) -> Prepared:
         """The arrays are left as they are. `properties` gets what is needed to undo the steps, as in nnU-Net."""

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from tilewright._reference import Array
 from tilewright.scan._cases import Case, Outputs
 from tilewright.scan._errors import ScanError, blaming
-from tilewright.scan._files import write_labels, write_probabilities
+from tilewright.scan._files import check_writable, write_labels, write_probabilities
 from tilewright.scan._folds import Folds
 from tilewright.scan._pieces import Piece
 from tilewright.scan._prepare import Prepared, Preparer
@@ -102,6 +102,7 @@ class Segmenter:
 
     def write(self, scan: Prepared, outputs: Outputs, source: Path | None = None, title: str = "") -> None:
         """The labels come last, so that a scan that has them is finished. `source` is the file that was read."""
+        check_writable(self.preparer.reader, outputs, self.preparer.dataset["file_ending"])
         labels, probabilities = self.predict(scan, outputs.probabilities, outputs.stem.parent, title)
         if probabilities is not None:
             write_probabilities(probabilities, scan.properties, outputs)

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tilewright.torch._ambient import OwnMode
+from tilewright.torch._ambient import OwnMode, privately
 from tilewright.torch._convolve import Call, convolve
 from tilewright.torch._deferred import intercepting, resolve
 from tilewright.torch._derived import Cache
@@ -26,6 +26,7 @@ from tilewright.torch._geometry import MisfitError, geometry_of, require
 from tilewright.torch._linear import linear, linear_misfit
 from tilewright.torch._replacement import Operator, Scope
 from tilewright.torch._settings import Settings
+from tilewright.torch._swin_graph import Rewritten, with_swin_blocks
 from tilewright.torch._tensors import carries_metadata, tensors_in
 
 aten = torch.ops.aten
@@ -123,13 +124,27 @@ class _Mode(OwnMode):
 class Intercepted(Scope, Operator):
     """The forward of a module that calls_operators()."""
 
+    rewritten: Rewritten | None = None
+
     def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
         # TorchScript's tolist() reads a tensor behind the dispatcher's back.
         is_read_raw = isinstance(module, torch.jit.ScriptModule) and "prim::tolist" in str(module.inlined_graph)
         super().__init__(module, name, replace(settings, fuse=False) if is_read_raw else settings, settings.fuse)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "rewritten"}
+
     def describe(self) -> str:
-        return "its convolutions and linear layers"
+        count = sum(block.has_run for block in self.rewritten.blocks) if self.rewritten else 0
+        return "its convolutions and linear layers" + f", and {count} Swin blocks" * bool(count)
+
+    def _graph_forward(self) -> Callable[..., Any]:
+        forward: Callable[..., Any] = type(self.module).forward
+        if not isinstance(self.module, torch.fx.GraphModule):
+            return forward
+        if self.rewritten is None or self.rewritten.source is not forward:  # The graph may have been edited.
+            self.rewritten = privately(with_swin_blocks, self.module, self.settings)
+        return self.rewritten.forward
 
     def install(self) -> None:
         super().install()
@@ -154,11 +169,10 @@ class Intercepted(Scope, Operator):
     def original(self, /, *args: Any, **kwargs: Any) -> Any:
         self.note(None)
         if not isinstance(self.module, torch.jit.ScriptModule):
-            forward = partial(type(self.module).forward, self.module, *args, **kwargs)
             if torch.compiler.is_compiling():
-                return forward()
+                return type(self.module).forward(self.module, *args, **kwargs)
             with _Mode(self._take):
-                return forward()
+                return self._graph_forward()(self.module, *args, **kwargs)
         # Its optimiser would make kernels of its own, which read tensors behind the dispatcher's back.
         with torch.jit.optimized_execution(False):
             return intercepting(self._take, partial(self.module._c._get_method("forward"), *args, **kwargs))

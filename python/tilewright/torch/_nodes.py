@@ -52,14 +52,14 @@ def _new_tensor(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     return torch.empty(shape, dtype=dtype, device="cpu", memory_format=channels_last_format(len(shape)))
 
 
-def _copy(tensor: Tensor, out: Tensor) -> Tensor:
+def copy_into(tensor: Tensor, out: Tensor) -> Tensor:
     is_ours = tensor.ndim in (4, 5) and tensor.is_floating_point() and tensor.element_size() <= 4
     return tw.activate(tensor, None, out=out) if is_ours else out.copy_(tensor)
 
 
 def copy_of(tensor: Tensor) -> Tensor:
     """In the layout of a node's tensor."""
-    return _copy(tensor, _new_tensor(tensor.shape, tensor.dtype))
+    return copy_into(tensor, _new_tensor(tensor.shape, tensor.dtype))
 
 
 def _reach(starts: Iterable[Node], ends: Iterable[Node] = ()) -> set[Node]:
@@ -111,4 +111,4 @@ def evaluate_for_caller(target: Node, held: Sequence[Node], strides: Sequence[in
     out = torch.empty_strided(target.shape, strides, dtype=target.dtype, device="cpu")
     result = evaluate(target, held, out if is_last_use else None)
     fits = all(n == 1 or a == b for n, a, b in zip(target.shape, result.stride(), strides, strict=True))
-    return result if is_last_use and fits else _copy(result, out)
+    return result if is_last_use and fits else copy_into(result, out)

@@ -66,6 +66,12 @@ def _methods_of(cls: Any) -> frozenset[str]:
     return frozenset(name for name in dir(cls) if callable(getattr(cls, name, None))) - {*dir(nn.Module)} | {"forward"}
 
 
+def agree(got: Tensor, expected: Tensor, x: Tensor) -> bool:
+    """The input passes through a block unchanged, and would hide an error in what is added to it."""
+    added = expected - x if expected.shape == x.shape else expected
+    return got.shape == expected.shape and bool((got - expected).norm() <= 1e-4 * added.norm() + 1e-6 * expected.norm())
+
+
 class Probed(Operator):
     """A replacement that restates a library's forward, and so is tried against the installed version before use."""
 
@@ -85,9 +91,7 @@ class Probed(Operator):
         if trial.declined:
             raise UnfitError(trial.declined)
         expected, got = (result[0] if isinstance(result, tuple) else result for result in results)
-        # The input passes through a block unchanged, and would hide an error in what is added to it.
-        added = expected - arguments[0] if expected.shape == arguments[0].shape else expected
-        if got.shape != expected.shape or not (got - expected).norm() <= 1e-4 * added.norm() + 1e-6 * expected.norm():
+        if not agree(got, expected, arguments[0]):
             raise UnfitError("its result on a trial input differs from Tilewright's")
 
 
