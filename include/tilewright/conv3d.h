@@ -35,7 +35,7 @@ struct Padding3 {
 enum class ConvAlgorithm : std::uint8_t {
   automatic,  ///< chosen from the shapes and the instruction set
   direct,     ///< a NaN or infinity reaches only the outputs whose window holds it
-  winograd,   ///< needs a 3x3 plane kernel at stride and dilation 1, at most 8 deep; a NaN or infinity fills its tile
+  winograd,   ///< up to 8 taps an axis, and in the plane stride 4 and dilation 64; a NaN or infinity fills its tile
 };
 
 /// Cross-correlation plus bias, with the argument meanings of torch.nn.functional.conv3d, and the layers around it:

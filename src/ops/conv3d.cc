@@ -106,8 +106,8 @@ ConvProblem detail::problem_of(const Conv3dConfig& config) {
   }
   require(config.algorithm <= ConvAlgorithm::winograd, "unknown algorithm ", static_cast<int>(config.algorithm));
   require(config.algorithm != ConvAlgorithm::winograd || suits_winograd(problem),
-          "the winograd algorithm needs a 3x3 plane kernel at stride and dilation 1, at most 8 deep, got a weight of "
-          "shape ",
+          "the winograd algorithm needs at most 8 taps on each axis, and in the plane a stride of at most 4 and a "
+          "dilation of at most 64, got a weight of shape ",
           shapes.weight, ", stride ", dims_of(config.stride), " and dilation ", dims_of(config.dilation));
   problem.algorithm = config.algorithm;
   require(config.packing_share >= 0 && config.packing_share <= 1, "packing_share must be from 0 to 1, got ",

@@ -74,8 +74,9 @@ void count(const std::string& name, detail::PlaneTransforms& kernels) {
 }
 
 void count(const std::string& name, detail::WinogradKernels& kernels) {
-  auto& [mix, mix_slices, multiply, side_2, side_4] = kernels;
+  auto& [mix, interpolate, mix_slices, multiply, side_2, side_4] = kernels;
   count(name + " mix", mix);
+  count(name + " interpolate", interpolate);
   count(name + " mix slices", mix_slices);
   count(name + " multiply", multiply);
   count(name + " 2x2", side_2);
@@ -97,7 +98,8 @@ void count_choices(const std::string& name, Kernel (*&choose)(Types...),
 
 void count(const std::string& name, detail::Kernels& kernels) {
   auto& [isa, lanes, floats, pairs, bytes, bounded_bytes, copy, finish, requantize, normalize, softmax, small, thin,
-         moments, blend, combine, add_weighted, winners, contenders, depthwise, planar, winograd] = kernels;
+         moments, blend, combine, add_weighted, winners, contenders, depthwise, depthwise_slice, planar, winograd] =
+      kernels;
   count(name + " float32", floats);
   count(name + " bfloat16", pairs);
   count(name + " int8", bytes);
@@ -118,6 +120,7 @@ void count(const std::string& name, detail::Kernels& kernels) {
   count(name + " winners", winners);
   count(name + " contenders", contenders);
   count(name + " depthwise", depthwise);
+  count(name + " depthwise slice", depthwise_slice);
   count(name + " planar", planar);
   count(name + " winograd", winograd);
 }

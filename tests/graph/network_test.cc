@@ -187,9 +187,9 @@ TEST(Network, RefusesABadGraphByItsFirstFaultyNode) {
       {"1 or 3 values"}));
   EXPECT_TRUE(refuses_graph(
       [](Net& n, Value x) {
-        return n.graph.conv(x, n.weight({4, 8, 1, 1, 1}), {.algorithm = ConvAlgorithm::winograd});
+        return n.graph.conv(x, n.weight({4, 8, 1, 1, 1}), {.stride = 5, .algorithm = ConvAlgorithm::winograd});
       },
-      {"'conv 1'", "3x3"}));
+      {"'conv 1'", "a stride of at most 4"}));
   EXPECT_TRUE(
       refuses_graph([](Net& n, Value x) { return n.graph.group_norm(x, 3); }, {"'group_norm 1'", "divide the 8"}));
   EXPECT_TRUE(

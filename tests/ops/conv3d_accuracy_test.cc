@@ -93,6 +93,21 @@ TEST(Conv3dAccuracy, SumsOver512ChannelsByEachAlgorithm) {
   });
 }
 
+TEST(Conv3dAccuracy, StridesDilationsAndLongKernels) {
+  for_each_seed(1, [](Random& random) {
+    for (const auto& [taps, stride, dilation] :
+         {Triple{3, 2, 1}, {3, 1, 2}, {5, 1, 1}, {7, 1, 1}, {7, 2, 1}, {4, 2, 1}}) {
+      const int64_t reach = (taps - 1) * dilation + 1;
+      const Conv3dSpec spec{.input = {1, 24, 5 * stride + reach, 3 * stride + reach, 7 * stride + reach},
+                            .weight = {8, 24, taps, taps, taps},
+                            .params = {.stride = {stride, stride, stride}, .dilation = {dilation, dilation, dilation}},
+                            .algorithm = ConvAlgorithm::winograd};
+      check_error(random, spec, positive_values, Weights::positive);
+      for (const DrawInput draw_input : {positive_values, ct_scan}) check_error(random, spec, draw_input);
+    }
+  });
+}
+
 TEST(Conv3dAccuracy, ABottleneckOf512To512) {
   for_each_seed(1, [](Random& random) {
     check_error(random, {{1, 512, 4, 4, 4}, {512, 512, 3, 3, 3}, {.pad_before = {1, 1, 1}, .pad_after = {1, 1, 1}}},

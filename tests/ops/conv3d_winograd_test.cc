@@ -1,5 +1,6 @@
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "support/differential.h"
@@ -41,7 +42,7 @@ TEST(Winograd, EveryTileInEveryType) {
   });
 }
 
-TEST(Winograd, AnyGroupsPaddingAndDepthWindow) { check_conv3d(120, draw_winograd_conv3d); }
+TEST(Winograd, AnyGroupsPaddingAndWindow) { check_conv3d(160, draw_winograd_conv3d); }
 
 TEST(Winograd, EveryCombinationOfFormats) {
   for_each_seed(1, [](Random& random) {
@@ -106,7 +107,13 @@ void check_confinement(Random& random, Conv3dSpec spec) {
     const Triple sides = winograd_tile(plan.algorithm());
     const auto tile_of = [&](int64_t flat) {
       Shape index = reference::unflatten(flat, expected.shape);
-      for (int axis = 0; axis < 3; ++axis) index[2 + axis] /= sides[axis];
+      for (int axis = 0; axis < 3; ++axis) {
+        // A dilation spreads a tile's outputs over a lattice.
+        const int64_t dilation = sides[axis] > 1 && spec.weight[2 + axis] > 1 ? spec.params.dilation[axis] : 1;
+        const int64_t lattice = dilation / std::gcd(dilation, spec.params.stride[axis]);
+        int64_t& at = index[2 + axis];
+        at = at / (lattice * sides[axis]) * lattice + at % lattice;
+      }
       return index;
     };
     std::set<Shape> reached;
@@ -168,11 +175,10 @@ TEST(Winograd, RefusesOtherWindows) {
   const auto refused = [](const Shape& weight, const reference::Conv3dParams& params) {
     return refuses_plan<Conv3d>(dense_config(forced({{1, 4, 12, 12, 12}, weight, params})), {"conv3d: ", "winograd"});
   };
-  EXPECT_TRUE(refused({4, 4, 3, 3, 1}, {}));
-  EXPECT_TRUE(refused({4, 4, 3, 5, 3}, {}));
+  EXPECT_TRUE(refused({4, 4, 3, 3, 9}, {}));
   EXPECT_TRUE(refused({4, 4, 9, 3, 3}, {}));
-  EXPECT_TRUE(refused({4, 4, 3, 3, 3}, {.stride = {1, 2, 1}}));
-  EXPECT_TRUE(refused({4, 4, 3, 3, 3}, {.dilation = {1, 1, 2}}));
+  EXPECT_TRUE(refused({4, 4, 3, 3, 3}, {.stride = {1, 5, 1}}));
+  EXPECT_TRUE(refused({4, 4, 3, 3, 2}, {.pad_before = {0, 0, 60}, .dilation = {1, 1, 65}}));
   const Conv3dConfig valid = dense_config(cube(8, NCDHW, f32));
   EXPECT_TRUE(refuses_plan<Conv3d>(with(valid, &Conv3dConfig::algorithm, ConvAlgorithm{9}), {"conv3d: ", "algorithm"}));
 }

@@ -43,6 +43,7 @@ TEST(LongSums, Convolutions) {
     check({1, depth, 1, 1, 3}, {3, depth, 1, 1, 1}, ConvAlgorithm::direct);
     check({1, 2, 130, 17, 18}, {2, 1, 129, 16, 17}, ConvAlgorithm::direct, 2);
     check({1, 2100, 1, 5, 6}, {18, 2100, 1, 3, 3}, ConvAlgorithm::winograd);
+    check({1, 1100, 1, 5, 8}, {18, 1100, 1, 3, 5}, ConvAlgorithm::winograd);
   });
 }
 

@@ -121,7 +121,7 @@ def test_empty_batch():
         (ValueError, "groups", {"groups": 0}),
         (ValueError, "groups", {"groups": 3}),
         (ValueError, "algorithm must be 'auto', 'direct' or 'winograd'", {"algorithm": "fft"}),
-        (ValueError, "winograd algorithm needs", {"algorithm": "winograd", "stride": 2}),
+        (ValueError, "winograd algorithm needs", {"algorithm": "winograd", "stride": 5}),
         (ValueError, "layout is not a format", {"layout": "NWHC"}),
         (TypeError, "layout must be a string", {"layout": 3}),
         (ValueError, "NCHW", {"out_layout": "NCHW"}),

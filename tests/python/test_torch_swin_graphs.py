@@ -6,6 +6,7 @@ import pytest
 
 import tilewright as tw
 from torch_support import THIRD_PARTY_WARNINGS, details, error, noise, randomized, timm_block, torch, transformers_model
+
 from tilewright.torch._swin_graph import GraphBlock  # isort: skip
 
 pytestmark = THIRD_PARTY_WARNINGS

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cpu/conv/routine.h"
+#include "cpu/conv/winograd_cut.h"
 
 namespace tilewright::detail {
 
@@ -31,16 +32,7 @@ Index planar_positions(const ConvProblem& problem);
 std::unique_ptr<ConvRoutine> plan_identity(const ConvProblem& problem, const Kernels& kernels);
 std::unique_ptr<ConvRoutine> plan_zeros(const ConvProblem& problem, const Kernels& kernels);
 
-/// The outputs of one Winograd tile. A depth of 1 sums the depth taps directly.
-struct WinogradTile {
-  Index depth;
-  Index side;  ///< 2 or 4
-};
-inline constexpr Index deepest_winograd_tile = most_mixed - 2;
-
-bool suits_winograd(const ConvProblem& problem);
+/// For a problem that suits_winograd(), with a tile of depth 1 unless the depth does too.
 std::unique_ptr<ConvRoutine> plan_winograd_conv(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile);
-/// The tiles on each axis that one task takes.
-PerAxis<Index> winograd_box(const ConvProblem& problem, WinogradTile tile);
 
 }  // namespace tilewright::detail

@@ -1,4 +1,5 @@
 // The cost model. Its unit is the time of one vector multiply-add, and it counts one group of one batch item.
+// Its constants were fitted to the times of every tile on 290 shapes, with AVX2; bench/conv_sweep.py checks them.
 #include <cmath>
 #include <functional>
 
@@ -9,6 +10,12 @@ namespace {
 
 /// To move one vector of channels through a transform, a gather or a scatter.
 constexpr double pass_cost = 8;
+/// Likewise into a slab, or from there to its points. It costs a pass more if the slabs are larger than this.
+constexpr double slab_cost = 6;
+constexpr double most_cached_slab_bytes = 1 << 20;
+/// Winograd's products are short, and their operands come from the level 2 cache. Each also has a cost of its own.
+constexpr double point_multiply_cost = 1.6;
+constexpr double point_product_cost = 24;
 /// To pack one vector of a weight.
 constexpr double packing_cost = 40;
 /// Winograd's weights are up to eleven times the size of the plain ones.
@@ -26,6 +33,9 @@ struct Vectors {
       : in(real(ceil_div(problem.group_inputs, kernels.lanes))),
         out(real(ceil_div(problem.group_outputs, kernels.lanes))) {}
 
+  /// A register tile that is one vector wide needs a load for each multiply.
+  [[nodiscard]] double narrow_cost() const { return out == 1 ? 0.5 : 0; }
+
   double in;
   double out;
 };
@@ -36,8 +46,8 @@ double direct_cost(const ConvProblem& problem, const Kernels& kernels) {
       real(problem.taps() * ceil_div(problem.group_inputs, direct_multiplier(problem, kernels).group)) * vectors.out;
   const double bytes = weights * real(problem.groups * kernels.lanes * word_size);
   const double positions = real(problem.positions());
-  return positions * (weights + pass_cost * (vectors.in + vectors.out)) +
-         weights * ((1 + positions / 256) * streaming_cost(bytes, kernels) + problem.packing_share * packing_cost);
+  return positions * (weights * (1 + vectors.narrow_cost()) + pass_cost * (vectors.in + vectors.out)) +
+         weights * ((1 + positions / 256) / 2 * streaming_cost(bytes, kernels) + problem.packing_share * packing_cost);
 }
 
 double planar_cost(const ConvProblem& problem, const Kernels& kernels) {
@@ -49,22 +59,29 @@ double planar_cost(const ConvProblem& problem, const Kernels& kernels) {
 }
 
 std::optional<double> winograd_cost(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile) {
-  const PerAxis<ConvAxis>& axes = problem.axes;
+  const WinogradCuts cuts(problem, tile);
   const Vectors vectors(problem, kernels);
-  const double points = real((tile.depth + axes[depth_axis].kernel - 1) * (tile.side + 2) * (tile.side + 2));
-  const double weights = points * real(problem.group_inputs) * vectors.out;
+  const double weights = real(cuts.products()) * real(problem.group_inputs) * vectors.out;
   const double bytes = weights * real(problem.groups * kernels.lanes * word_size);
   if (bytes > most_winograd_bytes && (tile.depth > 1 || tile.side > 2)) return {};
-  const PerAxis<Index> counts{1, ceil_div(axes[depth_axis].output, tile.depth),
-                              ceil_div(axes[height_axis].output, tile.side),
-                              ceil_div(axes[width_axis].output, tile.side)};
-  const PerAxis<Index> box = winograd_box(problem, tile);
-  const double tasks = real(ceil_div(counts[1], box[1]) * ceil_div(counts[2], box[2]) * ceil_div(counts[3], box[3]));
-  // A short product does not keep the multiplier busy.
-  const double products = weights * (1 + 2 / real(problem.group_inputs));
-  const double passes = (points + real(tile.depth * tile.side * tile.side)) * (vectors.in + vectors.out);
-  return real(volume_of(counts)) * (products + pass_cost * passes) +
-         weights * (tasks * streaming_cost(bytes, kernels) + problem.packing_share * packing_cost);
+  const PerAxis<Index> box = cuts.box();
+  double tiles = real(cuts.phases());
+  double tasks = tiles;
+  for (const SlidingAxis axis : {depth_axis, height_axis, width_axis}) {
+    tiles *= real(cuts[axis].tiles());
+    tasks *= real(ceil_div(cuts[axis].tiles(), box[axis]));
+  }
+  const Index side = tile.side;
+  const double pixels = real((box[height_axis] * side + 2) * (box[width_axis] * side + 2));
+  const double slabs = real(cuts.planes() * cuts[depth_axis].points * box[depth_axis]) * pixels * vectors.in;
+  const bool are_cached = slabs * real(kernels.lanes * word_size) <= most_cached_slab_bytes;
+  const double gather = slabs / real(volume_of(box) / box[batch_axis]) * (slab_cost + (are_cached ? 0 : pass_cost));
+  const Index passes = cuts[depth_axis].products() * cuts.pieces(height_axis) * cuts.pieces(width_axis);
+  const double forward = real(passes * cuts.plane_points()) * vectors.in * slab_cost;
+  const double back = real(cuts[depth_axis].points * cuts.plane_points() + volume_of(cuts.tile())) * vectors.out;
+  return tiles * (gather + forward + weights * (point_multiply_cost + vectors.narrow_cost()) + back * pass_cost) +
+         tasks * (weights * streaming_cost(bytes, kernels) + real(cuts.products()) * vectors.out * point_product_cost) +
+         weights * problem.packing_share * packing_cost;
 }
 
 }  // namespace
@@ -73,14 +90,6 @@ bool has_plain_planes(const ConvProblem& problem) {
   return problem.input.strides[width_axis] == 1 && problem.output.strides[width_axis] == 1 &&
          problem.output.channels.extent() == problem.outputs() && !problem.input_norm && !problem.statistics &&
          problem.scales == 0 && problem.has_plain_sources();
-}
-
-bool suits_winograd(const ConvProblem& problem) {
-  const auto is_three_taps = [](const ConvAxis& axis) {
-    return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
-  };
-  return is_three_taps(problem.axes[height_axis]) && is_three_taps(problem.axes[width_axis]) &&
-         problem.axes[depth_axis].kernel <= most_mixed;
 }
 
 std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kernels& kernels) {
@@ -103,7 +112,7 @@ std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kerne
   if (problem.algorithm == ConvAlgorithm::direct || !suits_winograd(problem)) return best();
 
   const ConvAxis& depth = problem.axes[depth_axis];
-  const Index deepest = depth.kernel == 3 && depth.stride == 1 && depth.dilation == 1 ? deepest_winograd_tile : 1;
+  const Index deepest = depth.kernel > 1 && suits_winograd(depth) ? deepest_winograd_tile : 1;
   for (const Index side : {2, 4}) {
     for (Index slices = 1; slices <= deepest; ++slices) {
       const WinogradTile tile{slices, side};

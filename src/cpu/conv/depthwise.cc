@@ -14,7 +14,6 @@ using enum ConvProblem::Operand;
 
 constexpr Index width = depthwise_width;
 constexpr Index shared_channels = 4 * width;
-constexpr Index most_taps = 512;
 constexpr Index most_patch_floats = 48 << 10;
 
 /// For each task's channels, for each box of taps: a row of lanes per tap, in the order depth, width, height.
@@ -23,7 +22,7 @@ class DepthwiseWeights final : public Packing {
   DepthwiseWeights(const ConvProblem& problem, const Kernels& kernels, Index channels)
       : problem_(problem),
         widen_(kernels, problem.weight_type, DType::f32),
-        taps_(tap_boxes(problem, most_taps)),
+        taps_(tap_boxes(problem, most_depthwise_taps)),
         channels_(channels) {}
 
   [[nodiscard]] std::string key() const override {
@@ -71,7 +70,7 @@ class DepthwiseWeights final : public Packing {
 bool puts_pixels_in_lanes(const ConvProblem& problem) {
   const ConvAxis& along = problem.axes[width_axis];
   return has_plain_planes(problem) && along.stride == 1 && along.output > width / 2 &&
-         along.dilation <= std::min(along.output, width / 2) && problem.taps() <= most_taps;
+         along.dilation <= std::min(along.output, width / 2) && problem.taps() <= most_depthwise_taps;
 }
 
 class DepthwiseConv final : public ConvRoutine {
@@ -213,9 +212,121 @@ class DepthwiseConv final : public ConvRoutine {
   Index patch_at_, taps_at_, weights_at_, sums_at_, totals_at_, bias_at_;
 };
 
+/// For channels last. With so few multiplies, copying a patch would take as long as they do.
+class DepthwiseInPlace final : public ConvRoutine {
+ public:
+  static bool suits(const ConvProblem& problem) {
+    const VolumeLayout& input = problem.input;
+    const ConvAxis& along = problem.axes[width_axis];
+    return input.dtype == DType::f32 && input.channels.is_plain() && input.channels.inner().stride == 1 &&
+           !problem.input_norm && problem.has_plain_sources() && along.kernel % 2 == 1 && along.kernel <= 7 &&
+           along.stride <= 2 && along.dilation == 1 && problem.axes[depth_axis].kernel <= most_slices &&
+           problem.taps() <= most_depthwise_taps && !puts_pixels_in_lanes(problem);
+  }
+
+  DepthwiseInPlace(const ConvProblem& given, const Kernels& kernels)
+      : ConvRoutine(given, kernels, DType::f32),
+        weights_(problem(), kernels, width),
+        channels_(even_piece(given.groups, std::min(most_written_channels, level1_floats / given.taps()), width)),
+        sides_(fitting_sides()),
+        lines_(even_piece(sides_[height_axis], level1_floats / (sides_[width_axis] * channels_))),
+        kernel_(kernels.depthwise_slice),
+        lanes_(kernels.lanes) {
+    ScratchMap map;
+    weights_at_ = map.add(channels_ / width * weights_.part_size());
+    sums_at_ = map.add(lines_ * sides_[width_axis] * channels_ * word_size);
+    bias_at_ = map.add(channels_ * word_size);
+    set_needs(map.size(), map.size());
+  }
+
+  [[nodiscard]] std::string_view name() const override { return "depthwise"; }
+  [[nodiscard]] std::string tiles() const override { return describe_tile(sides_, channels_); }
+  [[nodiscard]] const Packing* packing() const override { return &weights_; }
+
+ private:
+  static constexpr Index most_slices = 16;
+  /// A task's weights take at most this, and so do the sums that it writes at once.
+  static constexpr Index level1_floats = 4096;
+  static constexpr Index level2_floats = 80 << 10;
+
+  /// The slices that an output slice reads are still in the level 2 cache for the next.
+  [[nodiscard]] PerAxis<Index> fitting_sides() const {
+    const PerAxis<ConvAxis>& axes = problem().axes;
+    PerAxis<Index> sides{1, even_piece(axes[1].output, 16), even_piece(axes[2].output, 8),
+                         even_piece(axes[3].output, 64, 8)};
+    const auto floats = [&] {
+      return axes[1].kernel * (sides[2] * std::min(axes[2].stride, axes[2].kernel) + axes[2].kernel - 1) *
+             axes[3].reach({0, sides[3]}).size() * channels_;
+    };
+    while (floats() > level2_floats && sides[3] > 32) sides[3] = even_piece(axes[3].output, sides[3] - 8, 8);
+    while (floats() > level2_floats && sides[2] > 4) sides[2] = even_piece(axes[2].output, sides[2] - 1);
+    return sides;
+  }
+
+  [[nodiscard]] double work() const override {
+    return static_cast<double>(problem().taps() + 4) / static_cast<double>(lanes_);
+  }
+  [[nodiscard]] Index positions_per_task() const override { return volume_of(sides_); }
+
+  void compute(const ConvJob& job, const ConvRegion& region) const override {
+    const BoxGrid boxes(region.box, sides_);
+    const Range chunks{region.channels.begin / channels_, ceil_div(region.channels.end, channels_)};
+    job.for_each(boxes.count() * chunks.size(), [&](Index task, const ConvWorker& worker) {
+      const Quotient at = divide(task, chunks.size());
+      const Range channels = piece_of({0, problem().groups}, channels_, chunks.begin + at.rest);
+      compute_box(worker, {boxes[at.whole], overlap(channels, region.channels), region.accumulate}, channels);
+    });
+  }
+
+  [[nodiscard]] const float* weights_of(const ConvWorker& worker, Range channels) const {
+    const Index first = channels.begin / width;
+    if (worker.packed != nullptr) return reinterpret_cast<const float*>(worker.packed + first * weights_.part_size());
+    std::byte* own = worker.scratch + weights_at_;
+    for (Index part = 0; part * width < channels.size(); ++part)
+      weights_.pack_part(worker.operands.data[weight_operand], first + part, own + part * weights_.part_size());
+    return reinterpret_cast<const float*>(own);
+  }
+
+  void compute_box(const ConvWorker& worker, const ConvRegion& region, Range channels) const {
+    const ConvAxis& depth = problem().axes[depth_axis];
+    const PerAxis<Index>& strides = problem().input.strides;
+    const auto* item = reinterpret_cast<const float*>(worker.operands.data[input_operand]) +
+                       region.box[batch_axis].begin * strides[batch_axis] + channels.begin;
+    const float* weights = weights_of(worker, channels);
+    const float* bias = output().bias(worker.operands, region.channels, worker.scratch + bias_at_);
+    const Sums sums{worker.scratch + sums_at_, channels_};
+    const BoxGrid parts(region.box, {1, 1, lines_, sides_[width_axis]});
+    std::array<const float*, most_slices> slices{};
+    for (Index index = 0; index < parts.count(); ++index) {
+      const ConvBox box = parts[index];
+      const auto along = [&](SlidingAxis axis) -> DepthwiseSliceArgs::Along {
+        const ConvAxis& a = problem().axes[axis];
+        return {a.reach(box[axis]).begin, box[axis].size(), a.stride, a.kernel, a.dilation, a.input, strides[axis]};
+      };
+      for (Index tap = 0; tap < depth.kernel; ++tap) {
+        const Index at = depth.reach(box[depth_axis]).begin + tap * depth.dilation;
+        slices[static_cast<std::size_t>(tap)] = at >= 0 && at < depth.input ? item + at * strides[depth_axis] : nullptr;
+      }
+      kernel_({slices.data(), depth.kernel, along(height_axis), along(width_axis), channels.size(), weights,
+               sums.floats(), sums.pitch});
+      output().write(worker, {box, region.channels, region.accumulate},
+                     sums.at(0, region.channels.begin - channels.begin), bias);
+    }
+  }
+
+  DepthwiseWeights weights_;
+  Index channels_;  // per task
+  PerAxis<Index> sides_;
+  Index lines_;  // written at once
+  DepthwiseSliceKernel kernel_;
+  Index lanes_;
+  Index weights_at_, sums_at_, bias_at_;
+};
+
 }  // namespace
 
 std::unique_ptr<ConvRoutine> plan_depthwise_conv(const ConvProblem& problem, const Kernels& kernels) {
+  if (DepthwiseInPlace::suits(problem)) return std::make_unique<DepthwiseInPlace>(problem, kernels);
   return std::make_unique<DepthwiseConv>(problem, kernels);
 }
 

@@ -18,6 +18,8 @@ void merge_phases(ConvProblem& problem) {
     return;
   for (std::size_t axis = width_axis; axis > batch_axis; --axis) {
     ConvAxis& along = problem.axes[axis];
+    if (along.input == 1 && along.output == along.kernel && along.dilation == 1 && along.padding == 0)
+      along.stride = along.kernel;  // A lone input has no use for its own.
     if (along.kernel != along.stride || along.dilation != 1 || along.padding != 0 ||
         along.output != along.input * along.stride)
       continue;

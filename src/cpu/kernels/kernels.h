@@ -157,6 +157,27 @@ struct DepthwiseArgs {
 };
 using DepthwiseKernel = void (*)(const DepthwiseArgs&);
 
+inline constexpr Index most_depthwise_taps = 512;
+
+/// A depthwise convolution of one slice of outputs, which reads its input in place. `sums` gets a row for each output,
+/// in whole vectors.
+struct DepthwiseSliceArgs {
+  /// Output i reads the inputs first + i * stride + tap * dilation. Those outside the extent are left out.
+  struct Along {
+    Index first, outputs, stride, taps, dilation, extent, pitch;
+  };
+
+  const float* const* slices;  ///< under each depth tap; null for one outside
+  Index depth_taps;
+  Along down;
+  Along across;  ///< of 1, 3, 5 or 7 taps, at stride 1 or 2 and dilation 1
+  Index channels;
+  const float* weights;  ///< for each depthwise_width channels, a row per tap in the order depth, width, height
+  float* sums;
+  Index sums_pitch;
+};
+using DepthwiseSliceKernel = void (*)(const DepthwiseSliceArgs&);
+
 /// The planar kernel may read this many floats past the last position.
 inline constexpr Index planar_overrun = 64;
 
@@ -257,6 +278,7 @@ struct Kernels {
   WinnersKernel winners;
   ContendersKernel contenders;
   DepthwiseKernel depthwise;
+  DepthwiseSliceKernel depthwise_slice;
   PlanarKernel planar;
   WinogradKernels winograd;
 };

@@ -32,10 +32,11 @@ struct MixArgs {
   Index vectors;
 };
 
-/// A mix whose rows are lines of float32 slices, read in place with their channels next to each other. Each value first
-/// becomes activation((value + bias) * scale + offset), if there is a scale. Lanes past `channels` are zero.
+/// Evaluates lines of float32 slices, read in place with their channels next to each other. Each value first becomes
+/// activation((value + bias) * scale + offset), if there is a scale. Lanes past `channels` are zero. It may work in
+/// place.
 struct MixSlicesArgs {
-  const float* matrix;  ///< points x points; null keeps the rows as they are
+  const float* matrix;  ///< WinogradMatrices::evaluate, whose symmetry it uses; null keeps the rows as they are
   Index points;         ///< at most most_mixed
   Range inside;         ///< the rows that are read, at least one; the others are zero
   const float* from;    ///< the first of those
@@ -66,7 +67,10 @@ struct PointProductArgs {
   const float* panels;
   float* sums;
   Index block_pitch;  ///< from one block of channels to the next, in `left` and in `sums`
-  Index points;
+  Index span;         ///< the points on each axis
+  Range down;         ///< those that have a panel. The others' products are zero
+  Range across;
+  bool accumulate;
   Index rows;
   Index depth;
   Range channels;  ///< the steps that are summed; they start on a whole block
@@ -81,6 +85,8 @@ struct PlaneTransforms {
 
 struct WinogradKernels {
   void (*mix)(const MixArgs&);
+  /// A mix by all of a WinogradMatrices::interpolate that has two inputs more than outputs.
+  void (*interpolate)(const MixArgs&);
   void (*mix_slices)(const MixSlicesArgs&);
   void (*multiply)(const PointProductArgs&);
   PlaneTransforms side_2;

@@ -17,8 +17,8 @@ constexpr Index strip_rows = 64;
 ZoomProblem in_order_of(TensorDesc ZoomProblem::*model, ZoomProblem problem) {
   const TensorDesc desc = problem.*model;
   std::array<int, 3> order{1, 2, 3};
-  std::ranges::stable_sort(order, std::greater(), [&](int axis) {
-    return desc.shape[axis] > 1 ? std::abs(desc.strides[axis]) : std::numeric_limits<Index>::max();
+  std::ranges::sort(order, std::greater(), [&](int axis) {
+    return std::pair(desc.shape[axis] > 1 ? std::abs(desc.strides[axis]) : std::numeric_limits<Index>::max(), -axis);
   });
   const Dims axes{0, order[0], order[1], order[2]};
   const auto take = [&](int position) { return std::move(problem.axes[order[position] - 1]); };

@@ -66,7 +66,7 @@ void for_each_operator(int cases, const std::function<void(Problem&)>& body) {
         random, draw_conv_transpose3d_spec(random, {2, 16, 3, 5, 9}, {16, 20, 1, 2, 3}, {.stride = {2, 2, 2}})));
     visit(group_norm(random));
     visit(graph_problem(random, {{2, 6, 4, 5, 9}, 6, DType::f32, true}));
-    for (const auto draw : {zoom_problem, zoom_labels_problem, accumulate_problem}) visit(draw(random, 100));
+    for (const auto draw : {zoom_problem, zoom_labels_problem}) visit(draw(random, 100));
     const reference::Windows windows{{12, 14}, {7, 7}, {3, 3}};
     visit(swin_problem(random, draw_swin_inputs(random, {1, 2, 32, windows})));
     visit(swin_ln_qkv_problem(random, {1, 2, 16, windows}));

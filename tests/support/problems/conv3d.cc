@@ -149,7 +149,19 @@ Conv3dSpec draw_winograd_conv3d(Random& random) {
     params.stride[0] = random.pick({1, 2, 3});
     params.dilation[0] = random.pick({1, 1, 2, 3});
   }
-  Conv3dSpec spec = draw_extents(random, weight, params, {9, 6, 12});
+  Triple most_outputs{9, 6, 12};
+  if (random.one_in(2)) {
+    // Any small window, with fewer channels to pay for its taps.
+    weight[0] = params.groups * random.extent(most_channels / 2);
+    weight[1] = random.extent(most_channels / 3);
+    for (int axis = 0; axis < 3; ++axis) {
+      weight[2 + axis] = random.pick<int64_t>({3, 3, 5, random.integer(1, 8)});
+      params.stride[axis] = random.pick({1, 1, 2, 2, 3, 4});
+      params.dilation[axis] = random.pick({1, 1, 1, 2, 3, 4});
+    }
+    most_outputs[random.integer(0, 2)] = 20;
+  }
+  Conv3dSpec spec = draw_extents(random, weight, params, most_outputs);
   spec.data = Data::reals;
   spec.algorithm = ConvAlgorithm::winograd;
   return spec;

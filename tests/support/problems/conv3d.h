@@ -40,7 +40,7 @@ Conv3dSpec draw_depthwise_conv3d(Random& random);
 Conv3dSpec draw_few_channel_conv3d(Random& random);
 /// Channels first at stride 1, mostly with lines that are contiguous. Some are depthwise or pointwise.
 Conv3dSpec draw_planar_conv3d(Random& random);
-/// A 3x3 plane kernel with Winograd forced, and any groups, padding and depth kernel, stride and dilation.
+/// Winograd forced, with any groups, padding, and window that it takes. Half have a plain 3x3 plane kernel.
 Conv3dSpec draw_winograd_conv3d(Random& random);
 /// `spec` with any residual, activation, statistics and input norm.
 Conv3dSpec draw_fusions(Random& random, Conv3dSpec spec);

@@ -53,5 +53,118 @@ void depthwise(const DepthwiseArgs& given) {
   });
 }
 
+template <class V>
+class DepthwiseSlice {
+ public:
+  static void run(const DepthwiseSliceArgs& args) {
+    with_constant<4>((args.across.taps + 1) / 2, [&](auto half) {
+      constexpr int span = 2 * half() - 1;
+      args.across.stride == 1 ? all_tiles<span, 1>(args) : all_tiles<span, 2>(args);
+    });
+  }
+
+ private:
+  using F = typename V::F;
+  static constexpr int pixels = 8;
+
+  /// An input line that an output line reads, and where the weights of its first tap lie.
+  struct Row {
+    const float* pixels;
+    Index weights;
+  };
+
+  struct Tile {
+    const Row* rows;
+    const Row* end;
+    Index first;      ///< the offset in a row of the first pixel, which may lie outside it
+    Index pitch;      ///< of the pixels
+    unsigned inside;  ///< a bit for each pixel
+    const float* weights;
+    Index tap_pitch;
+    float* sums;
+    Index sums_pitch;
+    Index outputs;
+  };
+
+  template <int span, int stride>
+  static void all_tiles(const DepthwiseSliceArgs& args) {
+    constexpr int reach = (pixels - 1) * stride + span;
+    const Index tap_pitch = args.down.taps * depthwise_width;
+    Row rows[most_depthwise_taps];
+    for (Index line = 0; line < args.down.outputs; ++line) {
+      Row* end = rows;
+      for (Index slice = 0; slice < args.depth_taps; ++slice) {
+        for (Index tap = 0; args.slices[slice] != nullptr && tap < args.down.taps; ++tap) {
+          const Index y = args.down.first + line * args.down.stride + tap * args.down.dilation;
+          if (y >= 0 && y < args.down.extent)
+            *end++ = {args.slices[slice] + y * args.down.pitch, slice * span * tap_pitch + tap * depthwise_width};
+        }
+      }
+      for (Index left = 0; left < args.across.outputs; left += pixels) {
+        const Index first = args.across.first + left * stride;
+        const auto before = [&](Index x) { return (1U << smaller(reach, x > first ? x - first : 0)) - 1; };
+        Tile tile{rows,
+                  end,
+                  first * args.across.pitch,
+                  args.across.pitch,
+                  before(args.across.extent) & ~before(0),
+                  args.weights,
+                  tap_pitch,
+                  args.sums + (line * args.across.outputs + left) * args.sums_pitch,
+                  args.sums_pitch,
+                  args.across.outputs - left};
+        for (Index lane = 0; lane < args.channels; lane += V::lanes, tile.first += V::lanes, tile.sums += V::lanes) {
+          tile.weights =
+              args.weights + lane / depthwise_width * args.depth_taps * span * tap_pitch + lane % depthwise_width;
+          if (lane + V::lanes > args.channels) {
+            one_tile<span, stride, true>(tile, V::part(args.channels - lane));
+          } else if (tile.inside + 1 == 1U << reach) {
+            one_tile<span, stride, false>(tile, All{});
+          } else {
+            one_tile<span, stride, true>(tile, All{});
+          }
+        }
+      }
+    }
+  }
+
+  /// Each pixel is loaded once, for all the taps of its line that use it.
+  template <int span, int stride, bool at_edge>
+  [[gnu::noinline]] static void one_tile(const Tile& tile, auto which) {
+    const Index pitch = tile.pitch;
+    const unsigned inside = tile.inside;
+    F sums[pixels];
+    TILEWRIGHT_UNROLL
+    for (F& sum : sums) sum = F{};
+    for (const Row* row = tile.rows; row != tile.end; ++row) {
+      F weight[span];
+      TILEWRIGHT_UNROLL
+      for (int k = 0; k < span; ++k)
+        weight[k] = Float32<V>::load(tile.weights + row->weights + k * tile.tap_pitch, All{});
+      const float* from = row->pixels;
+      Index offset = tile.first;
+      TILEWRIGHT_UNROLL
+      for (int x = 0; x < (pixels - 1) * stride + span; ++x, offset += pitch) {
+        asm volatile("" : "+r"(offset));  // or the compiler keeps every pixel's on the stack
+        if (at_edge && (inside >> x & 1) == 0) continue;
+        F value = Float32<V>::load(from + offset, which);
+        V::hide(value);
+        TILEWRIGHT_UNROLL
+        for (int k = 0; k < span; ++k) {
+          if (x >= k && (x - k) % stride == 0 && x - k < pixels * stride)
+            sums[(x - k) / stride] = V::fma(value, weight[k], sums[(x - k) / stride]);
+        }
+      }
+    }
+    float* to = tile.sums;
+    const Index sums_pitch = tile.sums_pitch;
+    const Index outputs = tile.outputs;
+    TILEWRIGHT_UNROLL
+    for (int x = 0; x < pixels; ++x) {
+      if (x < outputs) Float32<V>::store(to + x * sums_pitch, sums[x], All{});
+    }
+  }
+};
+
 }  // namespace
 }  // namespace tilewright::detail

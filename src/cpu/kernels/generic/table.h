@@ -39,6 +39,7 @@ Kernels kernels_over(Isa isa) {
           .winners = winners<V>,
           .contenders = contenders<V>,
           .depthwise = depthwise<V>,
+          .depthwise_slice = DepthwiseSlice<V>::run,
           .planar = PlanarProduct<V>::run,
           .winograd = Winograd<V>::kernels()};
 }

@@ -10,7 +10,7 @@ template <class V>
 class Winograd {
  public:
   static WinogradKernels kernels() {
-    return {mix, mix_slices, multiply, {forward<2>, backward<2>}, {forward<4>, backward<4>}};
+    return {mix, interpolate_slices, mix_slices, multiply, {forward<2>, backward<2>}, {forward<4>, backward<4>}};
   }
 
  private:
@@ -25,18 +25,6 @@ class Winograd {
   TILEWRIGHT_INLINE static void store(float* to, F value) { Float32<V>::store(to, value, All{}); }
   TILEWRIGHT_INLINE static F add_times(F x, float factor, F y) { return V::fma(V::splat(factor), y, x); }
 
-  template <int count>
-  TILEWRIGHT_INLINE static void mix_values(const F (&values)[count], const float* matrix, Index outputs, float* to,
-                                           Index to_pitch) {
-    for (Index i = 0; i < outputs; ++i) {
-      const float* factors = matrix + i * count;
-      F sum = values[0] * factors[0];
-      TILEWRIGHT_UNROLL
-      for (int j = 1; j < count; ++j) sum = add_times(sum, factors[j], values[j]);
-      store(to + i * to_pitch, sum);
-    }
-  }
-
   static void mix(const MixArgs& given) {
     const MixArgs args = given;
     with_constant<most_mixed>(args.inputs, [&](auto inputs) {
@@ -45,7 +33,62 @@ class Winograd {
         F values[count];
         TILEWRIGHT_UNROLL
         for (int j = 0; j < count; ++j) values[j] = load(args.from + j * args.from_pitch + at * lanes);
-        mix_values(values, args.matrix, args.outputs, args.to + at * args.to_step, args.to_pitch);
+        for (Index i = 0; i < args.outputs; ++i) {
+          const float* factors = args.matrix + i * count;
+          F sum = values[0] * factors[0];
+          TILEWRIGHT_UNROLL
+          for (int j = 1; j < count; ++j) sum = add_times(sum, factors[j], values[j]);
+          store(args.to + at * args.to_step + i * args.to_pitch, sum);
+        }
+      }
+    });
+  }
+
+  /// The rows of two opposite points differ only in the sign of every other factor, and each row's last factor is 1.
+  template <int count>
+  TILEWRIGHT_INLINE static void evaluate_values(const F (&values)[count], const float* matrix, float* to, Index pitch) {
+    constexpr int paired = 1 - count % 2;  // the first point that is not zero
+    const auto every_other = [&](F sum, int row, int top, int bottom) TILEWRIGHT_LAMBDA {
+      TILEWRIGHT_UNROLL
+      for (int j = top; j >= bottom; j -= 2) sum = add_times(sum, matrix[row * count + j], values[j]);
+      return sum;
+    };
+    if constexpr (paired == 1) store(to, every_other(values[count - 2], 0, count - 4, 0));
+    TILEWRIGHT_UNROLL
+    for (int row = paired; row < count - 1; row += 2) {
+      const F same = every_other(values[count - 2], row, count - 4, paired);
+      const F opposite = every_other(values[count - 3] * matrix[row * count + count - 3], row, count - 5, paired);
+      store(to + row * pitch, same + opposite);
+      store(to + (row + 1) * pitch, same - opposite);
+    }
+    store(to + (count - 1) * pitch, every_other(values[count - 1], count - 1, count - 3, paired));
+  }
+
+  static void interpolate_slices(const MixArgs& given) {
+    const MixArgs args = given;
+    with_constant<most_mixed - 3>(args.inputs - 3, [&](auto beyond) {
+      constexpr int count = beyond() + 3;
+      constexpr int paired = 1 - count % 2;
+      constexpr int pairs = (count - 1) / 2;
+      for (Index at = 0; at < args.vectors; ++at) {
+        const auto get = [&](int j) TILEWRIGHT_LAMBDA { return load(args.from + j * args.from_pitch + at * lanes); };
+        F halves[2][pairs];
+        each_of<pairs>([&](int pair) TILEWRIGHT_LAMBDA {
+          const F plus = get(paired + 2 * pair), minus = get(paired + 2 * pair + 1);
+          halves[0][pair] = plus + minus;
+          halves[1][pair] = plus - minus;
+        });
+        TILEWRIGHT_UNROLL
+        for (int i = 0; i < count - 2; ++i) {
+          const float* factors = args.matrix + i * count + paired;
+          F sum = i == 0 ? halves[0][0] : halves[i % 2][0] * factors[0];
+          TILEWRIGHT_UNROLL
+          for (int pair = 1; pair < pairs; ++pair)
+            sum = i == 0 ? sum + halves[0][pair] : add_times(sum, factors[2 * pair], halves[i % 2][pair]);
+          if (i == 0 && paired == 1) sum += get(0);
+          if (i == count - 3) sum += get(count - 1);
+          store(args.to + at * args.to_step + i * args.to_pitch, sum);
+        }
       }
     });
   }
@@ -73,11 +116,13 @@ class Winograd {
         activate<V>(values, args.activation);
       }
       if (clears) each_of<count>([&](int j) TILEWRIGHT_LAMBDA { values[j] = is_inside(j) ? values[j] : F{}; });
-      if (args.matrix != nullptr) {
-        mix_values(values, args.matrix, count, to, args.to_pitch);
-      } else {
-        each_of<count>([&](int j) TILEWRIGHT_LAMBDA { store(to + j * args.to_pitch, values[j]); });
+      if constexpr (count > 3) {
+        if (args.matrix != nullptr) {
+          evaluate_values(values, args.matrix, to, args.to_pitch);
+          continue;
+        }
       }
+      each_of<count>([&](int j) TILEWRIGHT_LAMBDA { store(to + j * args.to_pitch, values[j]); });
     }
   }
 
@@ -249,8 +294,17 @@ class Winograd {
       const Index low = args.rows / count;
       const Index higher = args.rows % count;
       const Index coming_step = smaller((width + count - 1) / count, cache_line / word_size);
-      for (Index point = 0; point < args.points; ++point) {
-        const float* panel = args.panels + (point * args.depth + args.channels.begin) * width;
+      const float* panels = args.panels + args.channels.begin * width;
+      for (Index point = 0, y = 0, x = 0; y < args.span; ++point, x = x + 1 < args.span ? x + 1 : 0, y += x == 0) {
+        if (y < args.down.begin || y >= args.down.end || x < args.across.begin || x >= args.across.end) {
+          for (Index row = 0; !args.accumulate && row < args.rows; ++row) {
+            for (Index v = 0; v < vectors(); ++v)
+              store(args.sums + v * args.block_pitch + (row * tile_pitch + point) * lanes, F{});
+          }
+          continue;
+        }
+        const float* panel = panels;
+        panels += args.depth * width;
         for (Index first = args.channels.begin; first < args.channels.end; first += chunk) {
           const Index depth = smaller(chunk, args.channels.end - first);
           Tile tile{args.left + first / lanes * args.block_pitch + point * lanes,
@@ -258,7 +312,7 @@ class Winograd {
                     args.sums + point * lanes,
                     args.block_pitch,
                     depth,
-                    first > args.channels.begin,
+                    args.accumulate || first > args.channels.begin,
                     panel + (depth * width > least_distance ? depth * width : least_distance),
                     coming_step,
                     args.lookahead};
