@@ -34,7 +34,8 @@ class Layer(NamedTuple):
 
     def __str__(self) -> str:
         size, kernel, stride, dilation = ("x".join(map(str, each)) for each in self[2:6])
-        return f"{self.inputs}>{self.outputs} on {size}, kernel {kernel}, stride {stride}, dilation {dilation}, groups {self.groups}"
+        window = f"kernel {kernel}, stride {stride}, dilation {dilation}, groups {self.groups}"
+        return f"{self.inputs}>{self.outputs} on {size}, {window}"
 
 
 def layers(seed: int) -> Iterator[Layer]:
@@ -103,9 +104,8 @@ def main() -> None:
             print(f"{layer}: {speedups[-1]:.2f}x PyTorch; {times} ms", flush=True)
     print(f"Speed-up on PyTorch: geometric mean {statistics.geometric_mean(speedups):.2f}x, least {min(speedups):.2f}x")
     print(f"Under 0.8x: {sum(each < 0.8 for each in speedups)} of {len(speedups)}")
-    print(
-        f"Within 1.2x of the best algorithm: {statistics.mean(each <= 1.2 for each in regrets):.1%}; worst {max(regrets):.2f}x"
-    )
+    close = statistics.mean(each <= 1.2 for each in regrets)
+    print(f"Within 1.2x of the best algorithm: {close:.1%}; worst {max(regrets):.2f}x")
 
 
 if __name__ == "__main__":

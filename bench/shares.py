@@ -54,5 +54,5 @@ print("| Network | Time outside Tilewright | Arena, MB | Over the live values | 
 print("|---|--:|--:|--:|--:|--:|")
 with torch.inference_mode():
     for case in model.cases():
-        if len(case.inputs["x"].shape) == 5:
+        if model.COMPILERS[0] in case.contenders:
             print(row(str(case.options["network"]), case.inputs["x"].shape), flush=True)

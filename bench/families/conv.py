@@ -22,6 +22,7 @@ class Layer:
     stride: Shape = (1, 1, 1)
     groups: int = 1
     batch: int = 1
+    dilation: int = 1
 
 
 LAYERS = (
@@ -32,8 +33,11 @@ LAYERS = (
     Layer("other/r3d-deep", (256, 256), (4, 14, 14)),
     Layer("other/r3d-stem", (3, 64), (16, 112, 112), (3, 7, 7), (1, 2, 2)),
     Layer("other/stride-2", (32, 64), (64, 64, 64), stride=(2, 2, 2)),
+    Layer("other/dilated", (32, 32), (48, 48, 48), dilation=2),
+    Layer("other/kernel-5", (32, 32), (32, 32, 32), (5, 5, 5)),
     Layer("special/unet-first", (1, 32), (64, 64, 64)),
     Layer("special/depthwise", (54, 54), (16, 56, 56), groups=54),
+    Layer("special/depthwise-7", (32, 32), (32, 32, 32), (7, 7, 7), groups=32),
     Layer("special/pointwise", (256, 64), (8, 56, 56), (1, 1, 1)),
     Layer("special/patches", (3, 96), (32, 224, 224), (2, 4, 4), (2, 4, 4)),
     Layer("special/many-patches", (3, 1152), (2, 14, 14), (2, 14, 14), (2, 14, 14), batch=1024),
@@ -49,7 +53,7 @@ def reference(case: Case, inputs: Mapping[str, Array]) -> Expected:
     total = inputs["bias"][channel].astype(np.float64)
     origin = np.stack(position, 1) * options["stride"] - options["padding"]
     for tap in np.ndindex(weight.shape[2:]):
-        at = origin + tap
+        at = origin + np.multiply(tap, options["dilation"])
         inside = ((at >= 0) & (at < x.shape[2:])).all(1)
         d, h, w = at[inside].T[:, :, None]
         seen = x[item[inside, None], sources[inside], d, h, w].astype(np.float64)
@@ -59,8 +63,8 @@ def reference(case: Case, inputs: Mapping[str, Array]) -> Expected:
 
 def conv(layer: Layer, dtype: str, layout: str) -> Case:
     """The padding is "same", unless the kernel is the stride."""
-    padding = tuple(0 if layer.kernel == layer.stride else k // 2 for k in layer.kernel)
-    axes = zip(layer.extents, padding, layer.kernel, layer.stride, strict=True)
+    padding = tuple(0 if layer.kernel == layer.stride else k // 2 * layer.dilation for k in layer.kernel)
+    axes = zip(layer.extents, padding, [(k - 1) * layer.dilation + 1 for k in layer.kernel], layer.stride, strict=True)
     inputs, outputs = layer.channels
     y = Tensor(dtype, (layer.batch, outputs, *((n + 2 * p - k) // s + 1 for n, p, k, s in axes)), ORDERS[layout])
     window = (inputs // layer.groups, *layer.kernel)
@@ -72,6 +76,7 @@ def conv(layer: Layer, dtype: str, layout: str) -> Case:
     }
     name = f"conv/{layer.name}/{SHORT[dtype]}/{layout}"
     options: dict[str, Any] = {"stride": layer.stride, "padding": padding, "groups": layer.groups}
+    options["dilation"] = layer.dilation
     return Case(name, "conv3d", tensors, y, reference, CONTENDERS, options, 2 * y.size * math.prod(window), dtype)
 
 
@@ -99,10 +104,14 @@ CONV = Family(
     "Conv3D, packed weights",
     cases,
     (
-        Target("dense, float32, channels last", "dense/.*/f32/ndhwc$", each=2, mean=2.5),
+        Target("dense, float32, channels last", "dense/.*/f32/ndhwc$", each=3.3, mean=4.5),
         Target("dense, float32, NCDHW", "dense/.*/f32/ncdhw$", each=2),
         Target("dense, bfloat16", "dense/.*/bf16/", each=1, mean=1.25),
-        Target("other and stride 2, float32 and bfloat16", "other/.*/(f32|bf16)/", each=0.95),
+        Target("stride 2, float32, channels last", "stride-2/f32/ndhwc", each=1.5),
+        Target("dilated, float32, channels last", "dilated/f32/ndhwc", each=2),
+        Target("5x5x5, float32, channels last", "kernel-5/f32/ndhwc", each=2.5),
+        Target("depthwise, float32", "depthwise.*/f32/", each=1.2),
+        Target("other, float32 and bfloat16", "other/.*/(f32|bf16)/", each=0.95),
         Target("special, float32, NCDHW", "special/.*/f32/ncdhw$", each=1.3, mean=2),
         Target("float16 against our float32", "/f16/", "slowdown", each=1.15),
         Target("dense, AVX2 forced, against oneDNN", "/avx2$", mean=2),

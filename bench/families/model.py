@@ -33,6 +33,9 @@ def cases() -> list[Case]:
         network("unetr", (1, 1, 96, 96, 96), (1, 2, 96, 96, 96)),
         network("r3d-18", (1, 3, 16, 112, 112), (1, 400)),
     ]
+    others = [network(name, (1, 1, 64, 64, 64), (1, 2, 64, 64, 64)) for name in ("vnet", "highresnet", "mednext")]
+    others.append(network("x3d-s", (1, 3, 13, 160, 160), (1, 400)))
+    result += [replace(case, contenders=CONTENDERS[:2]) for case in others]
     for batch in (1, 8):
         floats = network("swin-t", (batch, 3, 224, 224), (batch, 1000), f"/batch{batch}")
         # The rivals may take any precision here, so OpenVINO's default is one of its routes.
@@ -54,7 +57,7 @@ MODEL = Family(
     cases,
     (
         Target("nnU-Net against PyTorch", "nnunet", "speedup over PyTorch", each=2.5),
-        Target("nnU-Net against OpenVINO and ONNX Runtime", "nnunet", "speedup over runtimes", each=2.4),
+        Target("nnU-Net against OpenVINO and ONNX Runtime", "nnunet", "speedup over runtimes", each=3.5),
         Target("nnU-Net against itself with a tuned malloc", "nnunet", "slowdown against tuned malloc", each=1.05),
         Target("nnU-Net's peak memory against PyTorch's", "nnunet", "memory against PyTorch", each=0.75),
         Target("The other 3-D networks against the best rival", "resenc|segresnet|unetr|r3d", each=1.5),
@@ -64,6 +67,8 @@ MODEL = Family(
             "slowdown when compiled",
             each=1.1,
         ),
+        Target("VNet, HighResNet and MedNeXt against PyTorch", "vnet|highres|mednext", each=2.5),
+        Target("X3D-S against PyTorch", "x3d", each=1.3),
         Target("Swin-T in float32 against PyTorch", "swin-t.*f32", "speedup over PyTorch", each=1.5),
         Target("Swin-T in int8 against PyTorch in float32", "int8", "model's speedup over baseline", each=4),
         Target("Swin-T in int8 against any rival in any precision", "int8", each=1.3),

@@ -55,7 +55,7 @@ def element_type(array: Array) -> int:
 
 def conv3d(g: Graph, job: Job) -> str:
     geometry = {"strides": job.integers("stride"), "pads": job.integers("padding") * 2, "group": job.integer("groups")}
-    return g.add("Conv", g.input("x"), job["weight"], job["bias"], **geometry)
+    return g.add("Conv", g.input("x"), job["weight"], job["bias"], dilations=[job.integer("dilation")] * 3, **geometry)
 
 
 def matmul(g: Graph, job: Job) -> str:

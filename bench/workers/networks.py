@@ -56,6 +56,15 @@ def build(name: str) -> Any:
             from torchvision.models.video import r3d_18
 
             network = r3d_18()
+        case "vnet" | "highresnet" | "mednext":
+            from monai.networks.nets import HighResNet, MedNeXtS, VNet
+
+            sizes = {"spatial_dims": 3, "in_channels": 1, "out_channels": 2}
+            network = {"vnet": VNet, "highresnet": HighResNet, "mednext": MedNeXtS}[name](**sizes)
+        case "x3d-s":
+            from pytorchvideo.models.x3d import create_x3d
+
+            network = create_x3d(input_clip_length=13, input_crop_size=160, head_activation=None)
         case "swin-t":
             from timm import create_model
 

@@ -125,13 +125,15 @@ Routes conv3d(const Job& job) {
       {"via blocks", with_tag(x, blocked), with_tag(y, blocked)},
       {"via planes to blocks", with_tag(x, Tag::ncdhw), with_tag(y, blocked)}};
   const bench::Indices padding = job.integers("padding");
+  const bench::Indices gaps(3, job.integer("dilation") - 1);
   Routes routes;
   std::vector<std::array<Desc, 3>> seen;
   for (const auto& [name, source, target] : choices) {
-    const dnnl::convolution_forward::primitive_desc plan(
-        cpu(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_auto, source,
-        with_tag(weight, Tag::any), bias.get_desc(), target, job.integers("stride"), padding, padding, attributes(),
-        /*allow_empty=*/true);
+    const dnnl::convolution_forward::primitive_desc plan(cpu(), dnnl::prop_kind::forward_inference,
+                                                         dnnl::algorithm::convolution_auto, source,
+                                                         with_tag(weight, Tag::any), bias.get_desc(), target,
+                                                         job.integers("stride"), gaps, padding, padding, attributes(),
+                                                         /*allow_empty=*/true);
     if (!admit(plan, seen)) continue;
     Chain chain;
     chain.add_into(plan,

@@ -42,11 +42,12 @@ def conv3d(job: Job) -> Routes:
     stride, padding, groups = job.integers("stride"), job.integers("padding"), job.integer("groups")
     layout = torch.contiguous_format if job["y"].flags.c_contiguous else torch.channels_last_3d
     weight = weight.to(memory_format=layout)
-    geometry = (padding, stride, (1, 1, 1), groups)
+    dilation = (job.integer("dilation"),) * 3
+    geometry = (padding, stride, dilation, groups)
     packed = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, x.shape)
     fused = torch.ops.mkldnn._convolution_pointwise
     return {
-        "conv3d": lambda: functional.conv3d(x, weight, bias, stride, padding, 1, groups).contiguous(
+        "conv3d": lambda: functional.conv3d(x, weight, bias, stride, padding, dilation, groups).contiguous(
             memory_format=layout
         ),
         "packed": lambda: fused(x, packed, bias, *geometry, "none", [], "").contiguous(memory_format=layout),

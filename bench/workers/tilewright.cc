@@ -51,6 +51,7 @@ Routes conv3d(const Job& job) {
                          .output = y.desc(),
                          .stride = size3(job.integers("stride")),
                          .padding = {padding, padding},
+                         .dilation = job.integer("dilation"),
                          .groups = job.integer("groups")});
   const tw::Conv3dArgs args{.input = x, .weight = weight, .bias = bias, .output = y};
   return packed_route(plan, args, &tw::Conv3dArgs::weight);

@@ -41,6 +41,7 @@ def write_scans(*names):
         (f"-i in -o out.nii.gz {QUICK}", 1, "-i is a folder"),
         (f"-i in -o model/plans.json/out {QUICK}", 1, "cannot write in this folder: Not a directory"),
         (f"-i in/a_0000.nii.gz -o in/a_0000.nii.gz {QUICK}", 1, "it is also an input"),
+        (f"-i in/a_0000.nii.gz -o a.nii --preview a.nii {QUICK}", 1, "two outputs have this name"),
         (f"-i in/a_0000.nii.gz in/a_0000.nii.gz -o out {QUICK}", 1, "the model takes 1 channel, and -i names 2"),
     ],
 )
@@ -108,6 +109,13 @@ def test_parts_and_continuing():
     assert (labels_in("out"), Path("out/b.nii.gz").read_text()) == (["a", "b", "c.1"], "kept")
 
 
+def test_labels_beside_scans_whose_names_end_in_a_number():
+    write_model()
+    write_scans("case_0000", "case_0001")
+    assert len(succeed(f"segment -i in -o in {QUICK}").stdout.splitlines()) == 2
+    assert succeed(f"segment -i in -o in {QUICK} --c").stdout == ""
+
+
 def test_a_model_by_its_dataset(monkeypatch, folder):
     write_model("results/Dataset007_Test/nnUNetTrainer__nnUNetPlans__3d_fullres", folds=["all"])
     monkeypatch.setenv("nnUNet_results", str(folder / "results"))
@@ -121,7 +129,7 @@ def test_a_model_by_its_dataset(monkeypatch, folder):
 def test_the_preview_keeps_names_as_text():
     from skimage import io
 
-    write_model(dataset={"labels": {"background": 0, r"$\nothing$": 1, "_second": 2}})
+    write_model(dataset={"labels": {"background": 0, r"$\nothing$": 1, "_second": [2]}})
     segment(write_scan("$x^$.nii"), "$x^$.nii.gz", "--preview")
     picture = io.imread("$x^$.preview.png").astype(int)
     assert np.mean(np.abs(picture[..., 0] - picture[..., 2]) > 40) > 0.05

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import json
 from importlib.resources import files
 from pathlib import Path
 
@@ -81,7 +82,8 @@ def test_nibabels_samples(reader, name):
 
 @both_readers
 @pytest.mark.parametrize(
-    ("slope", "intercept", "expected"), [(0, 7, [0, 500]), (np.nan, np.nan, [0, 500]), (2, -1024, [-1024, -24])]
+    ("slope", "intercept", "expected"),
+    [(0, 7, [0, 500]), (np.nan, np.nan, [0, 500]), (2, -1024, [-1024, -24]), (2, np.nan, [0, 1000])],
 )
 def test_scaling(reader, slope, intercept, expected):
     write_model(reader=reader, schemes=["NoNormalization"])
@@ -116,15 +118,34 @@ def test_a_label_above_255(reader, regions):
     assert np.unique(segment(write_scan("scan.nii", np.ones(SHAPE, np.int16)))).tolist() == [300]
 
 
-def test_other_formats():
+@pytest.mark.parametrize("name", ["scan.nrrd", "scan.mha", "scan.gipl"])
+def test_other_formats(name):
     import SimpleITK
 
     write_model()
-    SimpleITK.WriteImage(SimpleITK.ReadImage(write_scan("scan.nii", voxels(SHAPE))), "scan.nrrd")
-    succeed(f"segment -i scan.nrrd -o labels.mha {QUICK}")
+    SimpleITK.WriteImage(SimpleITK.ReadImage(write_scan("scan.nii", voxels(SHAPE))), name)
+    succeed(f"segment -i {name} -o labels.mha {QUICK}")
     np.testing.assert_array_equal(SimpleITK.GetArrayFromImage(SimpleITK.ReadImage("labels.mha")).T, segment("scan.nii"))
-    Path("scan.nrrd").write_bytes(Path("scan.nrrd").read_bytes()[:-100])
-    assert error_of(call(f"segment -i scan.nrrd -o other.mha {QUICK}")).startswith("scan.nrrd: ")
+    Path(name).write_bytes(Path(name).read_bytes()[:-100])
+    assert error_of(call(f"segment -i {name} -o other.mha {QUICK}")).startswith(f"{name}: ")
+
+
+def test_a_tiff_finds_its_spacing_under_any_name():
+    import tifffile
+
+    write_model(reader="Tiff3DIO", dataset={"file_ending": ".tif"})
+    for name, spacing in (("a_0000.tif", "a.json"), ("sample.tif", "sample.json")):
+        tifffile.imwrite(name, voxels(SHAPE))
+        Path(spacing).write_text('{"spacing": [3, 1, 1]}')
+        succeed(f"segment -i {name} -o out-{name}f {QUICK}")
+    np.testing.assert_array_equal(tifffile.imread("out-sample.tiff"), tifffile.imread("out-a_0000.tiff"))
+    assert json.loads(Path("out-sample.json").read_text()) == {"spacing": [3, 1, 1]}
+
+
+def test_channels_whose_axes_differ_in_spacing():
+    write_model(schemes=["CTNormalization"] * 2)
+    files = write_scan("a.nii", spacing=(1, 1, 3)), write_scan("b.nii", spacing=(3, 1, 1))
+    assert "a.nii: its channels differ" in call(f"segment -i {files[0]} {files[1]} -o out {QUICK}").stderr
 
 
 def cut(raw):

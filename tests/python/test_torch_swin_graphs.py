@@ -68,6 +68,15 @@ def test_blocks_run_on_the_operator(make, way, computed):
 
 
 @torch.no_grad()
+def test_dynamic_shapes():
+    model, x = torchvision_blocks()
+    torch.compiler.reset()
+    fast = torch.compile(randomized(model[:1]).eval(), backend=tw.torch.backend, dynamic=True)
+    for each in (x, noise(3, 10, 6, 24)):
+        assert error(fast(each), model[0](each)) <= 2e-5
+
+
+@torch.no_grad()
 def test_later_changes_are_seen():
     model, x = timm_blocks()
     fast = tw.torch.optimize(torch.export.export(model.eval(), (x,)))

@@ -1,5 +1,6 @@
 """The commands for whole scans. Their imports wait until they run, since those take longer than most commands."""
 
+import argparse
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -36,9 +37,10 @@ def totalsegmentator(context: typer.Context) -> None:
     from tilewright.scan._headers import read_grid
     from tilewright.scan._nifti import is_nifti
 
-    for flag, value in zip(context.args, context.args[1:], strict=False):
-        if flag == "-i" and is_nifti(Path(value)):
-            read_grid(Path(value), one_volume=False)
+    parser = argparse.ArgumentParser("tilewright totalsegmentator", add_help=False)
+    parser.add_argument("-i", type=Path)
+    if (scan := parser.parse_known_args(context.args)[0].i) and is_nifti(scan):
+        read_grid(scan, one_volume=False)
     from tilewright.scan._totalsegmentator import run
 
     arguments, sys.argv = sys.argv, ["tilewright totalsegmentator", *context.args]

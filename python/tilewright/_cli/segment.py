@@ -17,6 +17,9 @@ from tilewright.scan._headers import ITK_ENDINGS
 from tilewright.scan._model import Model
 from tilewright.scan._nifti import ENDINGS
 
+#: An -o with one of these means a file, whether or not the model can write it.
+OTHER_ENDINGS = (".bmp", ".dcm", ".hdr", ".img", ".jpg", ".mgz", ".mhd", ".npy", ".npz", ".png", ".tif", ".tiff")
+
 
 def find_model(options: argparse.Namespace) -> Model:
     folder = options.m
@@ -29,7 +32,9 @@ def find_model(options: argparse.Namespace) -> Model:
 
 
 def ending_of(path: Path, dataset: Mapping[str, Any]) -> str | None:
-    return next((each for each in (dataset["file_ending"], *ENDINGS, *ITK_ENDINGS) if path.name.endswith(each)), None)
+    """As it is written, if it is that of an image."""
+    known = dataset["file_ending"], *ENDINGS, *ITK_ENDINGS, *OTHER_ENDINGS
+    return next((path.name[-len(each) :] for each in known if path.name.lower().endswith(each.lower())), None)
 
 
 def single_case(files: list[Path], dataset: Mapping[str, Any]) -> Case:
@@ -74,7 +79,7 @@ def plan_job(options: argparse.Namespace, model: Model) -> tuple[list[Case], lis
     finished = {case for case in cases if options.continue_prediction and case.outputs and case.outputs.exist()}
     for case in filter(finished.__contains__, cases if options.verbose else ()):
         print(printable(f"{case.name}: skipped, since it is finished"))
-    if not to_file:
+    if is_folder:
         _cases.describe_job(options.o, dataset, plans, vars(options))
     numbering = (_cases.channel_count(dataset), ending) if is_folder else None
     cases, refused = _cases.sort_out([case for case in cases if case not in finished], numbering)

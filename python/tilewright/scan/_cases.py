@@ -61,11 +61,14 @@ def find_cases(folder: Path, ending: str) -> tuple[list[Case], list[ScanError]]:
     with blaming(folder):
         paths = sorted(p for p in folder.iterdir() if p.name.endswith(ending) and not p.name.startswith("."))
     files: dict[str, list[Path]] = {}
-    unnumbered = [path for path in paths if name_of(path, ending) + ending == path.name]
-    for path in sorted(set(paths) - set(unnumbered)):
-        files.setdefault(name_of(path, ending), []).append(path)
-    # Labels may lie beside their scans.
-    strays = [path for path in unnumbered if name_of(path, ending) not in files]
+    # Labels may lie beside their scans, and their names may end in a number too.
+    labels = {name_of(path, ending) + ending for path in paths if name_of(path, ending) + ending != path.name}
+    strays = []
+    for path in (path for path in paths if path.name not in labels):
+        if (name := name_of(path, ending)) + ending == path.name:
+            strays.append(path)
+        else:
+            files.setdefault(name, []).append(path)
     errors = [ScanError(f"{path}: its name has no channel number, as in NAME_0000{ending}") for path in strays]
     return [Case(name, tuple(files[name])) for name in sorted(files)], errors
 
@@ -88,10 +91,13 @@ def check_case(case: Case) -> None:
         if sorted(grid.shape) != sorted(grids[0][1].shape):
             raise ScanError(f"{path}: its shape is {grid.shape}, but that of {grids[0][0]} is {grids[0][1].shape}")
         pairs = zip(sorted(grid.spacing), sorted(grids[0][1].spacing), strict=True)
-        if path in case.channels and not all(math.isclose(a, b, rel_tol=1e-3) for a, b in pairs):
+        if path in case.channels and not all(math.isclose(a, b, rel_tol=1e-5) for a, b in pairs):
             raise ScanError(f"{path}: its spacing is {grid.spacing}, but {grids[0][0]} has {grids[0][1].spacing}")
-    for output in case.outputs.all_files() if case.outputs else ():
+    outputs = case.outputs.all_files() if case.outputs else []
+    for output in outputs:
         with blaming(output):
+            if [*map(os.path.realpath, outputs)].count(os.path.realpath(output)) > 1:
+                raise ValueError("two outputs have this name")
             if output.exists() and any(map(output.samefile, paths)):
                 raise ValueError("it is also an input")
             if output.exists() and not output.is_file():

@@ -1,6 +1,7 @@
 """Scans in and results out, through the model's own reader and writer."""
 
 import pickle
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 import SimpleITK
 from nnunetv2.imageio.nibabel_reader_writer import NibabelIO, NibabelIOWithReorient
 from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO, SimpleITKIOWithReorient
+from nnunetv2.imageio.tif_reader_writer import Tiff3DIO
 
 from tilewright._reference import Array
 from tilewright._replacing import replacing
@@ -26,18 +28,25 @@ def _is_stock_nifti(reader: Any, *paths: Path) -> bool:
     return type(reader) in _STOCK and all(map(_nifti.is_nifti, paths))
 
 
-def _readable(reader: Any, path: Path, copy: Path) -> Path:
-    if not _is_stock_nifti(reader, path):
-        return path
-    with blaming(path):
-        _nifti.write_tidy_copy(path, copy, without_shear=isinstance(reader, SimpleITKIO))
-    return copy
+def _readable(reader: Any, path: Path, folder: Path) -> Path:
+    """The file, or one in this new folder. That has the scan's name, for the reader's messages."""
+    folder.mkdir()
+    if _is_stock_nifti(reader, path):
+        copy = folder / f"{path.name[: path.name.lower().rindex('.nii')]}.nii"
+        with blaming(path):
+            _nifti.write_tidy_copy(path, copy, without_shear=isinstance(reader, SimpleITKIO))
+        return copy
+    if type(reader) is Tiff3DIO and path.with_suffix(".json").exists():  # It looks for that as if after NAME_0000.
+        (folder / f"{path.stem}.json").symlink_to(path.with_suffix(".json").absolute())
+        (link := folder / f"{path.stem}_0000{path.suffix}").symlink_to(path.absolute())
+        return link
+    return path
 
 
 def read_channels(reader: Any, paths: Sequence[Path]) -> tuple[Array, dict[str, Any]]:
     """As float32, with the reader's properties."""
     with tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
-        files = [_readable(reader, path, Path(scratch, f"{index}.nii")) for index, path in enumerate(paths)]
+        files = [_readable(reader, path, Path(scratch, str(index))) for index, path in enumerate(paths)]
         data = None
         # These readers would hold up to three copies of the voxels, and their properties do not depend on the depth.
         if type(reader) in (NibabelIO, SimpleITKIO) and _is_stock_nifti(reader, *paths):
@@ -48,13 +57,19 @@ def read_channels(reader: Any, paths: Sequence[Path]) -> tuple[Array, dict[str, 
                 data = np.empty((len(files), *shape), np.float32)
                 for file, channel in zip(files, data, strict=True):
                     _nifti.move_voxels(file, channel)
-        read, properties = reader.read_images([str(file) for file in files])
+        try:
+            read, properties = reader.read_images([str(file) for file in files])
+        except RuntimeError as error:
+            if str(error):
+                raise
+            raise ValueError("its channels differ in shape or spacing") from error  # That is all it raises bare.
     return read.astype(np.float32, copy=False) if data is None else data, properties
 
 
 def read_labels(reader: Any, path: Path) -> Any:
     with blaming(path), tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
-        return reader.read_seg(str(_readable(reader, path, Path(scratch, "labels.nii"))))[0]
+        file = _readable(reader, path, Path(scratch, "labels")) if _is_stock_nifti(reader, path) else path
+        return reader.read_seg(str(file))[0]
 
 
 def check_writable(writer: Any, outputs: Outputs, usual_ending: str) -> None:
@@ -82,7 +97,8 @@ def write_labels(writer: Any, labels: Array, properties: dict[str, Any], path: P
             return
         _write_with(writer, labels, draft, properties)
         for other in set(draft.parent.iterdir()) - {draft}:  # such as the spacing that goes with a TIFF file
-            other.replace(path.with_name(other.name))
+            with replacing(path.with_name(other.name)) as beside:
+                shutil.copyfile(other, beside)
 
 
 def write_probabilities(probabilities: Array, properties: dict[str, Any], outputs: Outputs) -> None:

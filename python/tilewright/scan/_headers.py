@@ -12,6 +12,7 @@ from tilewright.scan._errors import blaming
 MAX_VOXELS = 1 << 32
 
 ITK_ENDINGS = (".nrrd", ".mha", ".gipl")
+_GIPL_HEADER_BYTES = 256
 
 
 class Grid(NamedTuple):
@@ -34,6 +35,10 @@ def _stored_grid(path: Path) -> Grid | None:
     reader.ReadImageInformation()
     if reader.GetNumberOfComponents() != 1:
         raise ValueError(f"it has {reader.GetNumberOfComponents()} numbers in each voxel; give each channel a file")
+    # ITK reads zeros where a GIPL file ends early.
+    data_bytes = math.prod(reader.GetSize()) * SimpleITK.Image(1, 1, reader.GetPixelID()).GetSizeOfPixelComponent()
+    if path.suffix.lower() == ".gipl" and path.stat().st_size < _GIPL_HEADER_BYTES + data_bytes:
+        raise ValueError(f"it is cut short, or its header is wrong: it cannot hold {reader.GetSize()} voxels")
     return Grid(reader.GetSize(), reader.GetSpacing())
 
 

@@ -64,6 +64,8 @@ def write_tidy_copy(path: Path, copy: Path, without_shear: bool) -> None:
     header["magic"], header["vox_offset"] = header.single_magic, header.single_vox_offset
     if header["scl_slope"] == 0 or not np.isfinite(header["scl_slope"]):
         header.set_slope_inter(1, 0)
+    if not np.isfinite(header["scl_inter"]):
+        header["scl_inter"] = 0
     if without_shear and header["sform_code"] and not header["qform_code"] and _is_sheared(header.get_sform()):
         header.set_qform(header.get_sform(), int(header["sform_code"]))
         header["sform_code"] = 0

@@ -18,7 +18,7 @@ _MOST_IN_LEGEND = 20
 
 def _names(manager: Any) -> dict[int, str]:
     named = {name: value for name, value in manager.label_dict.items() if name not in ("background", "ignore")}
-    values = manager.regions_class_order if manager.has_regions else np.ravel(list(named.values()))
+    values = manager.regions_class_order if manager.has_regions else [np.ravel(each)[0] for each in named.values()]
     return {int(value): name for value, name in zip(values, named, strict=False)}
 
 

@@ -21,7 +21,7 @@ from tilewright.torch._replacement import Operator, run_now
 from tilewright.torch._settings import Settings
 from tilewright.torch._swin_block import UnfitError, agree
 from tilewright.torch._swin_operator import Attention, Weights, swin_block
-from tilewright.torch._tensors import carries_metadata
+from tilewright.torch._tensors import FLOATS, carries_metadata
 
 _CLASSES = ("SwinTransformerBlock", "SwinLayer")
 _CALLS = ("call_function", "call_method")
@@ -62,17 +62,21 @@ class _Fit(NamedTuple):
     size: Sequence[int]
     window: Sequence[int]
     shift: Sequence[int]
+    eps: list[float]
     strides: Sequence[int]  #: of the result, which later views rely on
 
 
 class _Watcher(fx.Interpreter):
     def __init__(self, module: fx.GraphModule, watched: set[fx.Node]) -> None:
         super().__init__(module)
-        self.watched, self.shapes, self.shifts = watched, dict[int, Sequence[int]](), list[Sequence[int]]()
+        self.watched, self.shapes = watched, dict[int, Sequence[int]]()
+        self.shifts, self.eps = list[Any](), list[Any]()
 
     def run_node(self, node: fx.Node) -> Any:
         if node in self.watched and _name(node) == "roll":
             self.shifts.append(fx.node.map_arg(_argument(node, 1, "shifts"), self.env.__getitem__))
+        if node in self.watched and _name(node) == "layer_norm":
+            self.eps.append(fx.node.map_arg(_argument(node, 4, "eps", 1e-5), self.env.__getitem__))
         result = super().run_node(node)
         if node in self.watched and isinstance(result, Tensor):
             self.shapes.setdefault(result.ndim, result.shape)
@@ -111,7 +115,7 @@ class GraphBlock:
         self.norms = [place(_argument(node, *each)) for node in norms for each in ((2, "weight"), (3, "bias"))]
         self.table, self.index = place(table), place(index)
         self.weights = {*self.matrices, *self.biases, *self.norms, self.table}
-        self.eps, self.activation = [_argument(node, 4, "eps", 1e-5) for node in norms], activations[0]
+        self.activation = activations[0]
         self.roll_first = {"roll", "pad"} <= {*names} and names.index("roll") < names.index("pad")
 
     def _compute(self, values: Sequence[Any], fit: _Fit, cache: Cache) -> Tensor:
@@ -121,7 +125,7 @@ class GraphBlock:
         scale = (x.shape[-1] // table.shape[1]) ** -0.5
         attention = Attention(table, at[self.index], fit.size, fit.window, fit.shift, scale, self.roll_first)
         dense = x if x.is_contiguous() else copy_into(x, x.new_empty(x.shape))
-        weights = Weights(self.name, matrices, biases, norms, self.eps, [])
+        weights = Weights(self.name, matrices, biases, norms, fit.eps, [])
         y = swin_block(dense, weights, attention, self.activation, cache)
         return y if y.stride() == fit.strides else copy_into(y, y.new_empty_strided(y.shape, fit.strides))
 
@@ -138,7 +142,7 @@ class GraphBlock:
             axes = max(2, trial[0].ndim - 2)
             size, window = watcher.shapes[axes + 2][1:-1], watcher.shapes[2 * axes + 2][2:-1:2]
             shift = [-each for each in watcher.shifts[0]] if watcher.shifts else [0] * axes
-            fit = _Fit(size, window, shift, expected.stride())
+            fit = _Fit(size, window, shift, watcher.eps, expected.stride())
             return fit if agree(self._compute(trial, fit, Cache(trial[0], False)), expected, trial[0]) else None
         except (IndexError, KeyError, RuntimeError, TypeError, ValueError):
             return None
@@ -149,7 +153,11 @@ class GraphBlock:
             return self.original.forward(*values)
         values = tuple(map(resolve, values))
         others = [value for place, value in enumerate(values) if place and place not in self.weights]
+        # With dynamic shapes, the compiler passes a Python float as a tensor.
+        others = [value.item() if isinstance(value, Tensor) and value.ndim == 0 else value for value in others]
         tensors = [value for value in others if isinstance(value, Tensor)]
+        if any(tensor.dtype not in (*FLOATS, torch.int64) for tensor in tensors):
+            return self.original.forward(*values)
         key = x.shape, x.stride(), *(value for value in others if not isinstance(value, Tensor))
         fit = privately(Cache(self, False).get, key, tensors, partial(self._try, values))
         if fit is None:
