@@ -17,6 +17,10 @@ MAPS = [
     {"size": (3, 5, 4), "window": (2, 4, 4), "shift": (1, 2, 0)},
 ]
 OPERATOR_NAMES = {name for name in tw.__all__ if "out: " in (getattr(tw, name).__doc__ or "").partition("\n")[0]}
+OPERATOR_NAMES -= {
+    "zoom",
+    "zoom_labels",
+}  # `tilewright run` does not offer them, and test_scan_window.py has their tests
 
 
 def draw(rng, shape, dtype="float32"):

@@ -32,7 +32,7 @@ def test_only_a_constant_ignores_later_changes():
         (tw.matmul, [(9, 40), (40, 70)]),
         (tw.batch_matmul, [(2, 9, 40), (2, 40, 70)]),
         (tw.transpose_batch_matmul, [(2, 9, 40), (2, 40, 70)]),
-        (tw.conv3d, [(1, 5, 4, 5, 6), (7, 5, 3, 3, 3)]),
+        (tw.conv3d, [(1, 5, 4, 4, 3), (16, 5, 3, 3, 3)]),
     ],
 )
 def test_a_constant_gives_the_same_bits_and_is_packed_once(rng, dtype, operator, shapes):

@@ -46,6 +46,28 @@ def test_accumulate_takes_a_mirrored_view():
     assert sums.tolist() == [[1, 21, 11], [1, 5, 4]]
 
 
+@pytest.mark.parametrize("operator", [tw.zoom, tw.zoom_labels])
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        {"size": (2, 2)},
+        {"size": (2, -1, 2)},
+        {"size": 1 << 40},
+        {"method": "sinc"},
+        {"method": ["linear"] * 2},
+        {"part": (0, 1, 0, 9)},
+        {"part": (3, 9, 0, 9)},
+        {"part": (-1, 9, 0, 1 << 62)},
+        {"out_dtype": "float64"},
+        {"out": np.zeros((3, 3), np.float32)},
+    ],
+    ids=str,
+)
+def test_a_bad_zoom_is_refused(operator, spoilt):
+    with pytest.raises((TypeError, ValueError), match=f"{operator.__name__}: "):
+        operator(np.ones((2, 2, 2, 2), np.float32), **{"size": 3, **spoilt})
+
+
 def make_network(rng, patch, channels, classes):
     """Its result depends on the place in the patch, so that a wrong start, weight or mirror shows."""
     mix, ramp = rng.normal(size=(classes, channels)), rng.normal(size=(classes, *patch))
