@@ -15,6 +15,7 @@
 #include "cpu/conv/algorithms.h"
 #include "cpu/conv/winograd_slabs.h"
 #include "cpu/conv/winograd_weights.h"
+#include "cpu/dispatch.h"
 #include "cpu/engine.h"
 
 namespace tilewright::detail {
@@ -22,6 +23,10 @@ namespace {
 
 /// More output channels per task would repeat the input's transform less, but take more memory.
 constexpr Index most_columns = 256;
+
+/// With such a level 2 cache a box of half the size is faster, unless the weight is too large to stream twice as often.
+constexpr Index small_cache_bytes = 512 << 10;
+constexpr Index most_restreamed_bytes = 64 << 20;
 
 /// The input channels in a lap of the sums.
 constexpr Index lap_channels = 1024;
@@ -51,7 +56,7 @@ class WinogradConv final : public ConvRoutine {
         lanes_(kernels.lanes),
         laps_(ceil_div(given.group_inputs, lap_channels)),
         tile_(cuts_.tile()),
-        box_(cuts_.box()),
+        box_(cuts_.box(level2_cache_size() <= small_cache_bytes && weights_.size() <= most_restreamed_bytes)),
         columns_(even_piece(given.group_outputs, most_columns, weights_.width())) {
     set_needs(buffers(box_, weights_.width()).size, buffers(box_, columns_).size);
   }

@@ -57,11 +57,12 @@ WinogradCuts::WinogradCuts(const ConvProblem& problem, WinogradTile tile)
     : axes{WinogradCut(problem.axes[batch_axis], 1), WinogradCut(problem.axes[depth_axis], tile.depth),
            WinogradCut(problem.axes[height_axis], tile.side), WinogradCut(problem.axes[width_axis], tile.side)} {}
 
-PerAxis<Index> WinogradCuts::box() const {
+PerAxis<Index> WinogradCuts::box(bool small) const {
   PerAxis<Index> box{};
-  Index room = axes[width_axis].outputs == 2 ? 64 : 32;
+  const Index side = axes[width_axis].outputs;
+  Index room = (small ? 64 : 128) / side;
   for (std::size_t axis = width_axis; axis > batch_axis; --axis) {
-    box[axis] = even_piece(axes[axis].tiles(), axis == width_axis ? widest_winograd_box : room);
+    box[axis] = even_piece(axes[axis].tiles(), axis == width_axis ? widest_winograd_box / side : room);
     room /= box[axis];
   }
   box[batch_axis] = room;

@@ -88,13 +88,13 @@ struct WinogradCuts {
   /// The planes that a block of channels has at one depth point.
   [[nodiscard]] Index planes() const { return pieces(depth_axis) * axes[2].strands * axes[3].strands; }
   [[nodiscard]] PerAxis<Index> tile() const { return {1, axes[1].outputs, axes[2].outputs, axes[3].outputs}; }
-  /// The tiles on each axis that one task takes.
-  [[nodiscard]] PerAxis<Index> box() const;
+  /// The tiles on each axis that one task takes. A `small` box has half as many, and is as wide.
+  [[nodiscard]] PerAxis<Index> box(bool small = false) const;
 
   PerAxis<WinogradCut> axes;
 };
 
-/// In tiles.
-inline constexpr Index widest_winograd_box = 16;
+/// In outputs.
+inline constexpr Index widest_winograd_box = 32;
 
 }  // namespace tilewright::detail

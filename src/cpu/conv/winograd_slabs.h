@@ -64,7 +64,7 @@ class SlabGather {
   /// A strand along the width, and where its pixels lie.
   struct Line {
     Strand pixels;
-    std::array<ConvInput::Stretch, widest_winograd_box * 4 + most_mixed> stretches;
+    std::array<ConvInput::Stretch, widest_winograd_box + most_mixed> stretches;
     std::size_t count;
   };
 
