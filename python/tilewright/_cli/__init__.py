@@ -1,5 +1,7 @@
 """The `tilewright` command."""
 
+import atexit
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -83,7 +85,19 @@ def execute(arguments: Sequence[str] | None) -> int:
     return 1
 
 
+def leave_quickly(statuses: list[int]) -> None:
+    """Taking PyTorch's and nnU-Net's modules apart would take over a second."""
+    if statuses and "nnunetv2" in sys.modules:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(statuses[0])
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
+    statuses: list[int] = []
+    if arguments is None:
+        atexit.register(leave_quickly, statuses)  # It runs after the handlers of all that a command imports.
     # Python's own handler would wait for the end of an operator. Only writing has anything to clean up.
     with on_signals(signal.SIG_DFL, signal.SIGINT):
-        sys.exit(execute(arguments))
+        statuses.append(execute(arguments))
+    sys.exit(statuses[0])
