@@ -24,7 +24,7 @@ class WinogradCut {
   };
 
   /// The kernel has at most most_mixed taps. With one output in a tile they are one piece, and are summed as they are.
-  WinogradCut(const ConvAxis& axis, Index tile);
+  WinogradCut(const ConvAxis& given, Index tile);
 
   [[nodiscard]] std::span<const Piece> pieces() const { return {pieces_.data(), piece_count_}; }
   /// Multiplies for each tile.

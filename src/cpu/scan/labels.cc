@@ -2,6 +2,7 @@
 // class that wins at every corner wins throughout the cell, and a class that another beats at every corner wins nowhere
 // in it. Only the few classes that remain, in the few cells that remain, are interpolated.
 #include <cstring>
+#include <limits>
 
 #include "core/parallel.h"
 #include "cpu/gather.h"
@@ -66,7 +67,8 @@ class LabelsRoutine final : public Routine {
   [[nodiscard]] ScratchNeeds needs() const override { return {map_.size(), map_.size()}; }
 
   void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
-    const auto work = static_cast<double>(problem_.input.element_count() / 4 + problem_.output.element_count());
+    const auto work =
+        static_cast<double>(problem_.input.element_count()) / 4 + static_cast<double>(problem_.output.element_count());
     const Scratch scratch(workspace, needs(), workers_for(work, threads), false);
     const Range all_rows{0, std::ssize(stretches_[1])};
     const Index slices = std::ssize(stretches_[0]);
