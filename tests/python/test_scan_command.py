@@ -135,7 +135,7 @@ def test_the_preview_keeps_names_as_text():
     assert np.mean(np.abs(picture[..., 0] - picture[..., 2]) > 40) > 0.05
 
 
-def test_an_interrupt_leaves_the_old_output_and_nothing_else(monkeypatch):
+def test_an_interrupt_leaves_the_old_output_and_nothing_else(monkeypatch, request):
     from tilewright.scan import _nifti
 
     def interrupted(labels, scan, out):
@@ -147,6 +147,8 @@ def test_an_interrupt_leaves_the_old_output_and_nothing_else(monkeypatch):
     Path("out").mkdir()
     Path("out/a.nii.gz").write_text("old")
     monkeypatch.setattr(_nifti, "copy_with_geometry", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     assert call(f"segment -i in -o out {QUICK}").returncode == 128 + signal.SIGINT
     assert (labels_in("out"), Path("out/a.nii.gz").read_text()) == (["a"], "old")
 
