@@ -99,7 +99,8 @@ WinogradWeights::WinogradWeights(const ConvProblem& problem, const Kernels& kern
 }
 
 std::span<const WinogradPass> WinogradWeights::passes_at(Index point) const {
-  return std::ranges::equal_range(passes_, point, {}, &WinogradPass::point);
+  return {std::ranges::lower_bound(passes_, point, {}, &WinogradPass::point),
+          std::ranges::upper_bound(passes_, point, {}, &WinogradPass::point)};
 }
 
 std::string WinogradWeights::key() const {
