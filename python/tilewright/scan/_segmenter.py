@@ -72,6 +72,12 @@ class Segmenter:
             whole[(slice(None), *piece.box)] = piece.zoom("nearest")
         return whole
 
+    def _cropped(self, whole: Array, scan: Prepared) -> Array:
+        """A view of what the model saw, along its axes. `whole` ends in the scan's own three."""
+        view = np.moveaxis(whole, [axis - 3 for axis in self.preparer.plans.transpose_forward], (-3, -2, -1))
+        depth, height, width = (slice(*ends) for ends in scan.properties["bbox_used_for_cropping"])
+        return view[..., depth, height, width]
+
     def predict(self, scan: Prepared, probabilities: bool, folder: Path | None = None, title: str = "") -> Result:
         """On the scan's own grid. Probabilities are kept in `folder`, if there is one, and not in memory."""
         plans, configuration = self.preparer.plans, self.preparer.configuration
@@ -85,18 +91,17 @@ class Segmenter:
             return Result(*result) if probabilities else Result(result)
 
         shape = [properties["shape_before_cropping"][axis] for axis in plans.transpose_backward]
-        box = tuple(slice(*ends) for ends in properties["bbox_used_for_cropping"])
         classes = manager.num_segmentation_heads
         values = [int(each) for each in manager.regions_class_order] if manager.has_regions else list(range(classes))
         labels = np.zeros(shape, label_type(values))
-        cropped = labels.transpose(plans.transpose_forward)[box]
+        cropped = self._cropped(labels, scan)
         chances = _zeros((classes, *shape), folder) if probabilities else None
         if chances is not None and not manager.has_regions:
             chances[0] = 1
         for piece in self._pieces(scan, cropped.shape, title):
             piece.label(cropped, rule.methods, labels=values, regions=manager.has_regions)
             if chances is not None:
-                inside = chances.transpose(0, *(axis + 1 for axis in plans.transpose_forward))[(slice(None), *box)]
+                inside = self._cropped(chances, scan)
                 inside[(slice(None), *piece.box)] = manager.apply_inference_nonlin(piece.zoom(rule.methods)).numpy()
         return Result(labels, chances)
 
@@ -109,8 +114,7 @@ class Segmenter:
         if outputs.preview:
             from tilewright.scan._preview import draw
 
-            box = tuple(slice(*ends) for ends in scan.properties["bbox_used_for_cropping"])
-            cropped = labels.transpose(self.preparer.plans.transpose_forward)[box]
+            cropped = self._cropped(labels, scan)
             spacing, _ = self.preparer.spacings(scan.properties)
             draw(scan.image[0], cropped, spacing, self.label_manager, outputs.stem.name, outputs.preview)
         write_labels(self.preparer.reader, labels, scan.properties, outputs.file(), source)
