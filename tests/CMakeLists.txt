@@ -70,6 +70,15 @@ target_include_directories(differential_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
 tilewright_add_test(long_sums ops/long_sums_test.cc)
 tilewright_add_test(hard_cases ops/hard_cases_test.cc)
 
+# emulate.sh runs this one. The linker takes its kernels in place of the library's portable ones.
+add_executable(wide_test EXCLUDE_FROM_ALL wide/kernels.cc differential/differential_test.cc differential/draws.cc
+  differential/kernel_counts.cc ops/conv3d_routes_test.cc ops/conv3d_winograd_test.cc ops/conv3d_fused_test.cc
+  graph/network_test.cc)
+target_link_libraries(wide_test PRIVATE tilewright_test_problems GTest::gtest_main)
+target_include_directories(wide_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+set_source_files_properties(wide/kernels.cc PROPERTIES COMPILE_OPTIONS "-Og;-Wno-psabi;-ffp-contract=off"
+  SKIP_PRECOMPILE_HEADERS ON)
+
 # `make soak` runs this one. It needs 9 GB.
 add_executable(huge_tensors_test EXCLUDE_FROM_ALL soak/huge_tensor.cc soak/huge_tensors_test.cc)
 target_link_libraries(huge_tensors_test PRIVATE tilewright_test_problems GTest::gtest_main)

@@ -4,6 +4,7 @@
 #
 #   emulate.sh arm BUILD [TEST...]   cross-compiles into BUILD, and tests with and without the dot-product extension
 #   emulate.sh x86 BUILD             tests the native build in BUILD on a CPU without AVX, and on one without AVX-512
+#   emulate.sh wide BUILD            tests that build's routines on plain C++ kernels of AVX-512's shape
 #
 # Emulated floats are hundreds of times slower, so most of the work is left to the differential tester, whose problems
 # are small. TEST names further programs, such as conv3d_winograd; each takes up to two minutes.
@@ -34,6 +35,10 @@ if [[ $1 == arm ]]; then
   # From 5000 problems on, the tester also fails if a kernel never ran.
   mapfile -t runs < <(printf 'neoverse-n1:%s:3\n' "${programs[@]}")
   run_on qemu-aarch64 neoverse-n1:differential:5000 "${runs[@]}" cortex-a53:{differential:500,machine:3}
+elif [[ $1 == wide ]]; then
+  cmake --build "$build" --parallel "$jobs" --target wide_test
+  seq 0 $((jobs - 1)) | GTEST_TOTAL_SHARDS=$jobs xargs -P "$jobs" -I % \
+    env GTEST_SHARD_INDEX=% "$build/tests/wide_test" --gtest_brief=1
 else
   # The kernels have run natively. What is left to show is that no operator reaches one that the CPU lacks.
   export TILEWRIGHT_TEST_READABLE_GUARD=1

@@ -71,7 +71,7 @@ class Network : public Plan {
   /// The most bytes of values in the arena that are needed at one time. No arena can be smaller.
   [[nodiscard]] std::size_t live_bytes() const;
   [[nodiscard]] std::size_t packed_bytes() const;
-  /// Runs in a kept arena, and gives the seconds that each step took.
+  /// Runs in a kept arena, and gives the seconds that each step took, or on a TaskTimer's threads would take.
   std::vector<double> time_steps(std::span<const ConstTensor> inputs, std::span<const Tensor> outputs,
                                  const Threads& threads = {}) const;
   /// A table of the steps, with their times if those are given, and a line on memory.

@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "graph.h"
+#include "tilewright/tasks.h"
 
 namespace tilewright::python {
 namespace {
@@ -70,13 +71,15 @@ nb::object run(const OwningNetwork& self, const nb::args& inputs, nb::handle out
   return results.size() == 1 ? nb::object(results[0]) : nb::tuple(results);
 }
 
-std::vector<double> time_steps(const OwningNetwork& self, const nb::args& inputs, nb::handle out) {
+std::vector<double> time_steps(const OwningNetwork& self, const nb::args& inputs, nb::handle out,
+                               std::optional<int> modelled_threads) {
   Call call("time_steps");
+  TaskTimer timer(modelled_threads.value_or(1));
   const Tensors tensors(call, self.network, inputs, out);
   std::vector<double> seconds;
   {
     const WithoutGil release;
-    seconds = self.network.time_steps(tensors.inputs, tensors.outputs);
+    seconds = self.network.time_steps(tensors.inputs, tensors.outputs, modelled_threads ? timer.threads() : Threads());
   }
   for (const Output& result : tensors.results) static_cast<void>(call.result(result));
   return seconds;
@@ -116,8 +119,9 @@ const Definition definition([](nb::module_& module) {
       nb::is_final())
       .def("__init__", plan, "graph"_a, nb::kw_only(), "weight_memory"_a = nb::none(), "store"_a = nb::none())
       .def("__call__", run, "inputs"_a, "out"_a = nb::none())
-      .def("time_steps", time_steps, "inputs"_a, "out"_a = nb::none(),
-           "Runs it, and returns the seconds that each step took.")
+      .def("time_steps", time_steps, "inputs"_a, "out"_a = nb::none(), "modelled_threads"_a = nb::none(),
+           "Runs it, and returns the seconds that each step took.\n\n"
+           "With `modelled_threads`, one thread times each task, and the seconds are those that so many would take.")
       .def(
           "describe",
           [](const OwningNetwork& self, const std::optional<std::vector<double>>& seconds) {

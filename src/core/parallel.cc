@@ -11,7 +11,7 @@
 #include "core/check.h"
 #include "core/platform/cpu_quota.h"
 #include "core/platform/fork.h"
-#include "tilewright/tasks.h"
+#include "core/task_timer.h"
 
 namespace tilewright {
 namespace {
@@ -98,6 +98,7 @@ void detail::share_small_work(bool on) { sharing_small_work = on; }
 
 void detail::run_on_workers(const Threads& threads, int workers, Index tasks,
                             const std::function<void(Index, int)>& task) {
+  if (const TimedTasks* timed = TimedTasks::of(threads)) return timed->run(workers, tasks, task);
   TaskQueue queue(tasks, workers);
   const auto work = [&](int worker) { queue.drain(worker, task); };
   if (threads.parallel_for()) {

@@ -45,7 +45,9 @@ Lookahead* PrefetchList::spread_over(Index steps) {
   // More at once would fill the core's miss buffers and stall it.
   constexpr Index most_per_turn = 24;
   const Index turns = std::max<Index>(1, steps / Lookahead::turn_steps);
-  lookahead_ = {spans_.data(), spans_.data() + count_, std::min(most_per_turn, ceil_div(lines_, turns))};
+  const Index lines = std::clamp<Index>(ceil_div(lines_, turns), 1, most_per_turn);
+  lookahead_ = {spans_.data(), spans_.data() + count_, lines,
+                Lookahead::turn_steps * std::max<Index>(3, most_per_turn / lines) / 2};
   return &lookahead_;
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "core/task_timer.h"
 #include "core/tensor_checks.h"
 #include "cpu/dispatch.h"
 #include "graph/budget.h"
@@ -179,10 +180,14 @@ std::vector<double> Network::time_steps(std::span<const ConstTensor> inputs, std
   const KeptArena arena(workspace(threads).most);
   std::vector<double> seconds;
   seconds.reserve(schedule().steps.size());
+  const TimedTasks* timed = TimedTasks::of(threads);
+  const auto saved_so_far = [&] { return timed != nullptr ? timed->timer->saved_seconds : 0; };
+  double saved = saved_so_far();
   auto start = std::chrono::steady_clock::now();
   run_steps(schedule(), inputs, outputs, arena.get(), threads, [&] {
     const auto now = std::chrono::steady_clock::now();
     seconds.push_back(std::chrono::duration<double>(now - std::exchange(start, now)).count());
+    seconds.back() -= saved_so_far() - std::exchange(saved, saved_so_far());
   });
   return seconds;
 }

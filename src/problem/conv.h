@@ -63,6 +63,7 @@ struct ConvProblem {
   /// Output positions in one batch item.
   [[nodiscard]] Index positions() const { return axes[1].output * axes[2].output * axes[3].output; }
   [[nodiscard]] bool has_plain_sources() const { return std::ranges::all_of(sources, &AxisSource::is_plain); }
+  [[nodiscard]] bool can_read_in_place() const { return input.has_float_rows() && !input_norm && has_plain_sources(); }
   [[nodiscard]] Index stored_extent(std::size_t axis) const {
     return sources[axis].is_plain() ? axes[axis].input : sources[axis].stored;
   }

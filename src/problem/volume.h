@@ -27,6 +27,12 @@ struct VolumeLayout {
     return axis;
   }
 
+  [[nodiscard]] bool has_dense_channels() const {
+    return channels.is_plain() && (channels.inner().stride == 1 || channels.extent() == 1);
+  }
+  /// Whether kernels can take its positions as they lie.
+  [[nodiscard]] bool has_float_rows() const { return dtype == DType::f32 && has_dense_channels(); }
+
   DType dtype = DType::f32;
   PerAxis<Index> strides{};
   Axis channels{};  ///< with any padding channels

@@ -2,12 +2,14 @@
 
 #include <omp.h>
 
+#include <numeric>
 #include <thread>
 
 #include "support/compare.h"
 #include "support/differential.h"
 #include "support/problems/any.h"
 #include "support/refusal.h"
+#include "tilewright/tasks.h"
 
 namespace tilewright::test {
 namespace {
@@ -26,6 +28,22 @@ TEST(Threads, RefusesCountsOutOfRange) {
   for (const int count : {-1, max_threads + 1}) EXPECT_TRUE(refuses([&] { set_num_threads(count); }, {"count"}));
   for (const int count : {-1, 0, max_threads + 1})
     EXPECT_TRUE(refuses([&] { const Threads threads(count); }, {"count"}));
+}
+
+TEST(TaskTimer, TimesEachTaskOnTheCallingThread) {
+  TaskTimer timer(3);
+  std::vector<std::int64_t> order;
+  const auto note = [&](std::int64_t task) { order.push_back(task); };
+  run_tasks(5, note, timer.threads());
+  EXPECT_EQ(order, (std::vector<std::int64_t>{0, 1, 2, 3, 4}));
+  ASSERT_EQ(timer.rounds.size(), 1);
+  ASSERT_EQ(timer.rounds[0].size(), 5);
+
+  // With a thread for each task, only the longest counts.
+  timer.saved_seconds = 0;
+  run_tasks(3, note, timer.threads());
+  const std::vector<double>& seconds = timer.rounds.at(1);
+  EXPECT_NEAR(timer.saved_seconds, std::reduce(seconds.begin(), seconds.end()) - std::ranges::max(seconds), 1e-12);
 }
 
 TEST(Threads, CallersPoolGetsAllTheWork) {

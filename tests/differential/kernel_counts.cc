@@ -68,7 +68,8 @@ void count(const std::string& name, detail::ThinKernels& kernels) {
 }
 
 void count(const std::string& name, detail::PlaneTransforms& kernels) {
-  auto& [forward, backward] = kernels;
+  auto& [forward, backward, weigh] = kernels;
+  count(name + " weigh", weigh);
   count(name + " forward", forward);
   count(name + " backward", backward);
 }

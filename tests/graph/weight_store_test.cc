@@ -33,7 +33,7 @@ TEST(WeightStore, ATightLimitGoesToTheLayersThatGainMostPerByte) {
   EXPECT_TRUE(roomy[0].algorithm.starts_with("winograd"));
   EXPECT_EQ(tight[0].algorithm, roomy[0].algorithm);
   EXPECT_EQ(tight[0].packed_bytes, roomy[0].packed_bytes);
-  EXPECT_EQ(tight[1].algorithm, "direct");
+  EXPECT_EQ(tight[1].packed_bytes, 4 * 96 * 96 * 27);
 }
 
 TEST(WeightStore, TheSameValuesAreNotPackedAgain) {

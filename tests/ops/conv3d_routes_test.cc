@@ -42,6 +42,56 @@ TEST(Depthwise, KernelsOfHundredsOfTaps) {
   });
 }
 
+TEST(Depthwise, OneChannelWithALargeKernel) {
+  for_each_seed(1, [](Random& random) {
+    for (const Triple& kernel : {Triple{15, 15, 15}, Triple{3, 14, 21}, Triple{70, 22, 23}}) {
+      Conv3dSpec spec{{1, 1, kernel[0] + 1, kernel[1] + 2, kernel[2] + 11}, {1, 1, kernel[0], kernel[1], kernel[2]}};
+      spec.dense = true;
+      spec.data = Data::small_integers;
+      spec.algorithm = ConvAlgorithm::direct;
+      check_problem(conv3d_problem(random, depthwise(spec)).problem, random);
+    }
+  });
+}
+
+/// Kernels then read the input and finish the output themselves.
+Conv3dSpec in_float_rows(Random& random, Conv3dSpec spec) {
+  spec = draw_fusions(random, spec);
+  if (!random.one_in(4)) spec.input_norm.reset();
+  spec.input_format = spec.output_format = Format::NDHWC;
+  spec.dtype = DType::f32;
+  spec.dense = !random.one_in(3);
+  spec.algorithm = ConvAlgorithm::direct;
+  return spec;
+}
+
+TEST(InPlace, DepthwiseOfEveryWidth) {
+  check_conv3d(100, [](Random& random) {
+    const int64_t channels = random.integer(2, 40), width = random.integer(1, 7), stride = random.pick({1, 2});
+    const Triple padding{1, 1, random.integer(0, width)};
+    return in_float_rows(
+        random, draw_conv3d_spec(random, {2, channels, 3, 4, random.integer(width, 40)}, {channels, 1, 2, 3, width},
+                                 {{1, stride, stride}, padding, padding, {1, 1, 1}, channels}));
+  });
+}
+
+TEST(InPlace, SmallShapes) {
+  check_conv3d(150, [](Random& random) { return in_float_rows(random, draw_small_conv3d(random)); });
+}
+
+TEST(InPlace, WindowsThatMostlyMeetPadding) {
+  check_conv3d(40, [](Random& random) {
+    const int64_t side = random.pick({3, 5}), dilation = random.pick({1, 2, 4}), channels = random.integer(6, 45);
+    const int64_t reach = side / 2 * dilation + random.pick({0, 0, 3});
+    const Shape input{random.integer(1, 3), channels, random.integer(1, 4), random.integer(1, 6), random.integer(1, 7)};
+    Conv3dSpec spec = draw_conv3d_spec(
+        random, input, {random.extent(20), channels, side, side, side},
+        {{2, 1, random.pick({1, 3})}, {reach, reach, reach}, {reach, reach, reach}, {dilation, dilation, dilation}});
+    spec.algorithm = ConvAlgorithm::direct;
+    return random.one_in(3) ? spec : in_float_rows(random, spec);
+  });
+}
+
 TEST(Depthwise, TapsAndWindowsFarApart) {
   check_conv3d(10, [](Random& random) {
     const int64_t channels = random.integer(2, 5), stride = random.pick({1, 9}), dilation = random.pick({1, 7, 12});

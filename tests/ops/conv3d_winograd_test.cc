@@ -77,6 +77,28 @@ TEST(Winograd, LayersThatAreCutIntoManyTasks) {
   });
 }
 
+TEST(Winograd, AWideLayerKeepsOnlyItsTaps) {
+  for_each_isa([](Isa isa) {
+    const Conv3dSpec spec{{1, 1280, 8, 8, 8}, {1280, 1280, 3, 3, 3}, {.pad_before = {1, 1, 1}, .pad_after = {1, 1, 1}}};
+    const Conv3d plan(dense_config(spec, isa));
+    EXPECT_TRUE(plan.algorithm().ends_with("x4x4")) << plan.algorithm();
+    EXPECT_EQ(plan.packed_bytes(), 1280U * 1280 * 27 * 4);
+  });
+}
+
+TEST(Winograd, WeightsThatAreTransformedAsTheyAreUsed) {
+  check_conv3d(6, [](Random& random) {
+    const int64_t stride = random.pick({1, 2}), inputs = random.integer(130, 200), outputs = random.integer(65, 90);
+    Conv3dSpec spec =
+        forced(draw_conv3d_spec(random, {1, inputs, 4, 6, 7}, {outputs, inputs, random.pick({1, 3}), 3, 3},
+                                {{stride, stride, stride}, {1, 1, 1}, {1, 1, 1}}));
+    spec.packing_share = 1;
+    const auto plain = static_cast<std::size_t>(4 * inputs * (outputs + 15) * spec.weight[2] * 9);
+    for_each_isa([&](Isa isa) { EXPECT_LE(Conv3d(dense_config(spec, isa)).packed_bytes(), plain); });
+    return spec;
+  });
+}
+
 TEST(Winograd, EmptyBatch) {
   check_conv3d(5, [](Random& random) {
     Conv3dSpec spec = draw_fusions(random, draw_winograd_conv3d(random));

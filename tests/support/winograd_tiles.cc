@@ -40,7 +40,7 @@ Conv3dSpec draw_winograd_layer(Random& random, int64_t inputs, int64_t outputs, 
   for (int axis = 0; axis < 3; ++axis) {
     params.pad_before[axis] = random.pick({0, 1, 1});
     params.pad_after[axis] = random.pick({0, 1, 1});
-    const int64_t extent = random.integer(1, axis == 1 ? 8 : 12);
+    const int64_t extent = random.integer(1, inputs < 4 ? 24 : (axis == 1 ? 8 : 12));
     input.push_back(extent + 2 - params.pad_before[axis] - params.pad_after[axis]);
   }
   Conv3dSpec spec = draw_conv3d_spec(random, input, {groups * outputs, inputs, 3, 3, 3}, params);

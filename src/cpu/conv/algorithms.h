@@ -12,9 +12,11 @@ namespace tilewright::detail {
 /// Chooses from the shapes of one batch item and the instruction set, and from nothing else.
 std::unique_ptr<ConvRoutine> plan_conv3d(const ConvProblem& problem, const Kernels& kernels);
 
-/// Any convolution, as a product whose left rows are read in place from a patch.
+/// Any convolution, as a product.
 std::unique_ptr<ConvRoutine> plan_direct_conv(const ConvProblem& problem, const Kernels& kernels);
 const Multiplier& direct_multiplier(const ConvProblem& problem, const Kernels& kernels);
+/// From this axis on, it multiplies padding like any input.
+std::size_t first_axis_without_zones(const ConvProblem& problem);
 
 /// Whether both volumes have contiguous lines, and nothing is fused that needs channels in the vector lanes.
 bool has_plain_planes(const ConvProblem& problem);
@@ -32,7 +34,9 @@ Index planar_positions(const ConvProblem& problem);
 std::unique_ptr<ConvRoutine> plan_identity(const ConvProblem& problem, const Kernels& kernels);
 std::unique_ptr<ConvRoutine> plan_zeros(const ConvProblem& problem, const Kernels& kernels);
 
-/// For a problem that suits_winograd(), with a tile of depth 1 unless the depth does too.
-std::unique_ptr<ConvRoutine> plan_winograd_conv(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile);
+/// For a problem that suits_winograd(), with a tile of depth 1 unless the depth does too. WinogradWeights explains
+/// `holds_points`.
+std::unique_ptr<ConvRoutine> plan_winograd_conv(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile,
+                                                bool holds_points);
 
 }  // namespace tilewright::detail

@@ -42,12 +42,12 @@ class BoxGrid {
   PerAxis<Index> counts_{};
 };
 
-/// Writes the sum over the axes of index * pitch for each position of a box, in row-major order.
-inline void list_offsets(const PerAxis<Index>& sides, const PerAxis<Index>& pitches, Index* to) {
+/// Writes `first` plus the sum over the axes of index * pitch, for each position of a box, in row-major order.
+inline void list_offsets(const PerAxis<Index>& sides, const PerAxis<Index>& pitches, Index* to, Index first = 0) {
   for (Index n = 0; n < sides[0]; ++n) {
     for (Index d = 0; d < sides[1]; ++d) {
       for (Index h = 0; h < sides[2]; ++h) {
-        const Index start = n * pitches[0] + d * pitches[1] + h * pitches[2];
+        const Index start = first + n * pitches[0] + d * pitches[1] + h * pitches[2];
         for (Index w = 0; w < sides[3]; ++w) *to++ = start + w * pitches[3];
       }
     }
@@ -57,6 +57,19 @@ inline void list_offsets(const PerAxis<Index>& sides, const PerAxis<Index>& pitc
 inline PerAxis<Index> scaled(PerAxis<Index> pitches, Index factor) {
   for (Index& pitch : pitches) pitch *= factor;
   return pitches;
+}
+
+/// Of a dense row-major box.
+inline PerAxis<Index> pitches_of(const PerAxis<Index>& sides) {
+  return {sides[1] * sides[2] * sides[3], sides[2] * sides[3], sides[3], 1};
+}
+
+/// From the corner of `whole` to that of `part`.
+inline Index offset_within(const ConvBox& whole, const ConvBox& part, const PerAxis<Index>& pitches) {
+  Index offset = 0;
+  for (std::size_t axis = 0; axis < sliding_axes; ++axis)
+    offset += (part[axis].begin - whole[axis].begin) * pitches[axis];
+  return offset;
 }
 
 inline PerAxis<Index> sides_of(const ConvBox& box) {

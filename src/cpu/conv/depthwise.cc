@@ -70,7 +70,7 @@ class DepthwiseWeights final : public Packing {
 bool puts_pixels_in_lanes(const ConvProblem& problem) {
   const ConvAxis& along = problem.axes[width_axis];
   return has_plain_planes(problem) && along.stride == 1 && along.output > width / 2 &&
-         along.dilation <= std::min(along.output, width / 2) && problem.taps() <= most_depthwise_taps;
+         along.dilation <= std::min(along.output, width / 2);
 }
 
 class DepthwiseConv final : public ConvRoutine {
@@ -88,8 +88,9 @@ class DepthwiseConv final : public ConvRoutine {
     patch_at_ = map.add((patch_.pixels() * channels_ + width) * word_size);
     taps_at_ = map.add(volume_of(weights_.taps().sides()) * Index{sizeof(Index)});
     weights_at_ = map.add(weights_.part_size());
-    sums_at_ = map.add((volume_of(sides_) * channels_ + width) * word_size);
-    totals_at_ = map.add(sum_.totals_size(volume_of(sides_) * channels_));
+    const Index floats = volume_of(sides_) / sides_[width_axis] * sums_pitch(sides_[width_axis]);
+    sums_at_ = map.add((floats + width) * word_size);
+    totals_at_ = map.add(sum_.totals_size(floats));
     bias_at_ = map.add(width * word_size);
     set_needs(map.size(), map.size());
   }
@@ -103,6 +104,11 @@ class DepthwiseConv final : public ConvRoutine {
     return static_cast<double>(problem().taps() + 8) / static_cast<double>(lanes_);
   }
   [[nodiscard]] Index positions_per_task() const override { return volume_of(sides_); }
+
+  /// A line's last column may run into the next line, unless that is still to be added to.
+  [[nodiscard]] Index sums_pitch(Index pixels) const {
+    return round_up(pixels * channels_, weights_.taps().count() > 1 ? width : 1);
+  }
 
   /// With so few multiplies per pixel, the gather of the border counts. So the box is deep as well as high.
   [[nodiscard]] PerAxis<Index> fitting_sides() const {
@@ -158,16 +164,17 @@ class DepthwiseConv final : public ConvRoutine {
     const PerAxis<Index> pitches = scaled(patch_.tap_pitches(), channels_);
     const Index height = taps[height_axis].size();
     auto* starts = reinterpret_cast<Index*>(worker.scratch + taps_at_);
-    args.span = pitches[height_axis] == outputs[height_axis] && height <= depthwise_span ? height : 1;
+    args.span = pitches[height_axis] == outputs[height_axis] ? std::min(height, depthwise_span) : 1;
+    while (height % args.span != 0) --args.span;
     list_offsets({1, taps[depth_axis].size(), taps[width_axis].size(), height / args.span},
-                 {0, pitches[depth_axis], pitches[width_axis], pitches[height_axis]}, starts);
+                 {0, pitches[depth_axis], pitches[width_axis], args.span * pitches[height_axis]}, starts);
     args.tap_starts = starts;
     args.taps = volume_of(taps) / args.span;
     args.lines = box[height_axis].size();
     args.line_pitch = outputs[height_axis];
     args.columns = ceil_div(box[width_axis].size() * channels_, width);
     args.column_pitch = channels_ == 1 ? width : outputs[width_axis];
-    args.sums_pitch = box[width_axis].size() * channels_;
+    args.sums_pitch = sums_pitch(box[width_axis].size());
     for (Index slice = 0; slice < box[depth_axis].size(); ++slice) {
       kernel_(args);
       args.pixels += outputs[depth_axis];
@@ -179,6 +186,8 @@ class DepthwiseConv final : public ConvRoutine {
     const Index index = region.channels.begin / channels_;
     const Sums sums{worker.scratch + sums_at_, width};
     const float* bias = output().bias(worker.operands, region.channels, worker.scratch + bias_at_);
+    const Index pixels = region.box[width_axis].size();
+    const Index lines = volume_of(region.box) / pixels;
     for (Index block = 0; block < weights_.taps().count(); ++block) {
       const ConvBox taps = weights_.taps()[block];
       const Index part = index * weights_.taps().count() + block;
@@ -192,11 +201,15 @@ class DepthwiseConv final : public ConvRoutine {
       multiply(worker, region.box, taps,
                {.pixels = reinterpret_cast<const float*>(worker.scratch + patch_at_),
                 .weights = reinterpret_cast<const float*>(weights),
-                .bias = channels_ == 1 && bias != nullptr ? *bias : 0,
+                .bias = channels_ == 1 && block == 0 && bias != nullptr ? *bias : 0,
                 .sums = sums.floats(),
                 .accumulate = sum_.accumulates(block),
                 .lookahead = lookahead});
-      sum_.carry(block, sums, 1, volume_of(region.box) * channels_, worker.scratch + totals_at_);
+      sum_.carry(block, sums, 1, lines * sums_pitch(pixels), worker.scratch + totals_at_);
+    }
+    for (Index line = 1; sums_pitch(pixels) > pixels * channels_ && line < lines; ++line) {
+      std::memmove(sums.floats() + line * pixels, sums.floats() + line * sums_pitch(pixels),
+                   static_cast<std::size_t>(pixels * word_size));
     }
     if (channels_ == 1) return output().write_planes(worker, region, sums);
     output().write(worker, region, sums.at(0, region.channels.begin % width), bias);
@@ -216,12 +229,10 @@ class DepthwiseConv final : public ConvRoutine {
 class DepthwiseInPlace final : public ConvRoutine {
  public:
   static bool suits(const ConvProblem& problem) {
-    const VolumeLayout& input = problem.input;
     const ConvAxis& along = problem.axes[width_axis];
-    return input.dtype == DType::f32 && input.channels.is_plain() && input.channels.inner().stride == 1 &&
-           !problem.input_norm && problem.has_plain_sources() && along.kernel % 2 == 1 && along.kernel <= 7 &&
-           along.stride <= 2 && along.dilation == 1 && problem.axes[depth_axis].kernel <= most_slices &&
-           problem.taps() <= most_depthwise_taps && !puts_pixels_in_lanes(problem);
+    return problem.can_read_in_place() && along.kernel <= 7 && along.stride <= 2 && along.dilation == 1 &&
+           problem.axes[depth_axis].kernel <= most_slices && problem.taps() <= most_depthwise_taps &&
+           !puts_pixels_in_lanes(problem);
   }
 
   DepthwiseInPlace(const ConvProblem& given, const Kernels& kernels)
@@ -235,7 +246,6 @@ class DepthwiseInPlace final : public ConvRoutine {
     ScratchMap map;
     weights_at_ = map.add(channels_ / width * weights_.part_size());
     sums_at_ = map.add(lines_ * sides_[width_axis] * channels_ * word_size);
-    bias_at_ = map.add(channels_ * word_size);
     set_needs(map.size(), map.size());
   }
 
@@ -293,9 +303,11 @@ class DepthwiseInPlace final : public ConvRoutine {
     const auto* item = reinterpret_cast<const float*>(worker.operands.data[input_operand]) +
                        region.box[batch_axis].begin * strides[batch_axis] + channels.begin;
     const float* weights = weights_of(worker, channels);
-    const float* bias = output().bias(worker.operands, region.channels, worker.scratch + bias_at_);
+    const bool finishes = region.channels.size() == channels.size() && output().takes_kernels(region, channels_);
+    ConvOutput::Factors factors;
+    const Epilogue epilogue = output().epilogue(worker.operands, region.channels, factors);
     const Sums sums{worker.scratch + sums_at_, channels_};
-    const BoxGrid parts(region.box, {1, 1, lines_, sides_[width_axis]});
+    const BoxGrid parts(region.box, {1, 1, finishes ? sides_[height_axis] : lines_, sides_[width_axis]});
     std::array<const float*, most_slices> slices{};
     for (Index index = 0; index < parts.count(); ++index) {
       const ConvBox box = parts[index];
@@ -307,10 +319,39 @@ class DepthwiseInPlace final : public ConvRoutine {
         const Index at = depth.reach(box[depth_axis]).begin + tap * depth.dilation;
         slices[static_cast<std::size_t>(tap)] = at >= 0 && at < depth.input ? item + at * strides[depth_axis] : nullptr;
       }
-      kernel_({slices.data(), depth.kernel, along(height_axis), along(width_axis), channels.size(), weights,
-               sums.floats(), sums.pitch});
-      output().write(worker, {box, region.channels, region.accumulate},
-                     sums.at(0, region.channels.begin - channels.begin), bias);
+      const ConvRegion part{box, region.channels, region.accumulate};
+      PrefetchList coming;
+      if (index + 1 < parts.count()) {
+        const ConvBox next = parts[index + 1];
+        output().prefetch(worker.operands, {next, region.channels}, coming);
+        input().prefetch(worker.operands, next, channels, coming, std::min(depth.stride, depth.kernel));
+      }
+      DepthwiseSliceArgs args{
+          slices.data(),
+          depth.kernel,
+          along(height_axis),
+          along(width_axis),
+          channels.size(),
+          weights,
+          {{}, nullptr, sums.floats()},
+          {},
+          {box[width_axis].size() * sums.pitch, sums.pitch},
+          coming.spread_over(volume_of(box) * channels.size() / (depthwise_pixels * lanes_) * Lookahead::turn_steps)};
+      if (finishes) {
+        const auto pitches = [](const VolumeLayout& layout) {
+          return DepthwiseSliceArgs::Pitches{layout.strides[height_axis], layout.strides[width_axis]};
+        };
+        args.finishing = output().finishing(worker.operands, part, epilogue, channels.begin);
+        args.to = pitches(problem().output);
+        if (problem().residual) args.addend = pitches(*problem().residual);
+      }
+      kernel_(args);
+      if (finishes) {
+        output().count(worker, part);
+      } else {
+        output().write(worker, part, sums.at(0, region.channels.begin - channels.begin),
+                       static_cast<const float*>(epilogue.bias));
+      }
     }
   }
 
@@ -320,7 +361,7 @@ class DepthwiseInPlace final : public ConvRoutine {
   Index lines_;  // written at once
   DepthwiseSliceKernel kernel_;
   Index lanes_;
-  Index weights_at_, sums_at_, bias_at_;
+  Index weights_at_, sums_at_;
 };
 
 }  // namespace

@@ -1,8 +1,10 @@
+// A convolution as a product, whose left rows are the windows of a box of outputs. They are read from the input itself
+// where that is of float32 rows, and else from a patch. Taps that see only padding are skipped.
 #include <utility>
 
-#include "core/check.h"
 #include "cpu/conv/algorithms.h"
-#include "cpu/conv/patch.h"
+#include "cpu/conv/direct_panels.h"
+#include "cpu/conv/zones.h"
 #include "cpu/dispatch.h"
 #include "cpu/engine.h"
 
@@ -11,8 +13,6 @@ namespace {
 
 using enum ConvProblem::Operand;
 
-constexpr Index most_block_steps = 1024;
-constexpr Index most_pixel_words = 384;
 constexpr Index most_positions = 256;
 
 /// Shorter stretches of a row are listed step by step, which spares the kernel a loop.
@@ -24,75 +24,12 @@ bool has_few_planar_channels(const ConvProblem& problem) {
          problem.has_plain_sources();
 }
 
-/// One block of the summed axis is a box of taps times a range of channels, with the channels innermost.
-struct BlockCuts {
-  BlockCuts(const ConvProblem& problem, Index group) : taps(tap_boxes(problem, most_block_steps)) {
-    const Index room = most_block_steps / volume_of(taps.sides());
-    const Index line = cache_line / word_size;
-    const Index words = ceil_div(problem.group_inputs, group);
-    pixel_words = std::min(words, even_piece(words, std::min(room, most_pixel_words), room >= line ? line : 1));
-    chunks = ceil_div(words, pixel_words);
-  }
-
-  BoxGrid taps;
-  Index pixel_words;
-  Index chunks;
-};
-
-class ConvPanels final : public Panels {
- public:
-  struct Part {
-    ConvBox taps;
-    Range channels;
-    Index pixel_words;
-  };
-
-  ConvPanels(const ConvProblem& problem, const Kernels& kernels, const Multiplier& multiplier, const BlockCuts& cuts)
-      : Panels(kernels, multiplier, problem.weight_type,
-               {problem.groups, problem.group_outputs, cuts.taps.count() * cuts.chunks,
-                volume_of(cuts.taps.sides()) * cuts.pixel_words}),
-        problem_(problem),
-        cuts_(cuts) {}
-
-  [[nodiscard]] const BlockCuts& cuts() const { return cuts_; }
-
-  [[nodiscard]] Part part(Index block) const {
-    const Quotient chunk = divide(block, cuts_.chunks);
-    const Index group = multiplier().group;
-    const Range channels = piece_of({0, problem_.group_inputs}, cuts_.pixel_words * group, chunk.rest);
-    return {cuts_.taps[chunk.whole], channels, ceil_div(channels.size(), group)};
-  }
-
-  [[nodiscard]] Index steps(Index block) const override {
-    const Part some = part(block);
-    return volume_of(some.taps) * some.pixel_words;
-  }
-
-  [[nodiscard]] std::string key() const override {
-    const PerAxis<ConvAxis>& axes = problem_.axes;
-    return join("taps ", Dims{problem_.group_inputs, axes[1].kernel, axes[2].kernel, axes[3].kernel}, ", ",
-                describe_cuts());
-  }
-
- private:
-  void pack_panel(std::byte* weight, Index group, Index block, Range columns, std::byte* to) const override {
-    const Layout& axes = problem_.weight.axes;
-    const FormatLayout::Origin origin = problem_.weight.origin(group);
-    const Part some = part(block);
-    const BoxGrid each(some.taps, {1, 1, 1, 1});
-    for (Index index = 0; index < each.count(); ++index) {
-      const ConvBox tap = each[index];
-      const Index offset = problem_.first_weight + origin.offset + axes[2].offset(tap[1].begin) +
-                           axes[3].offset(tap[2].begin) + axes[4].offset(tap[3].begin);
-      to = pack_steps({weight + offset * element_size(), axes[1], axes[0], shifted(some.channels, origin.inputs),
-                       shifted(columns, origin.outputs)},
-                      to);
-    }
-  }
-
-  const ConvProblem& problem_;
-  BlockCuts cuts_;
-};
+bool pads_planes(const ConvProblem& problem) {
+  return std::ranges::any_of(std::span(problem.axes).subspan(height_axis), [](const ConvAxis& along) {
+    const Range reach = along.reach({0, along.output});
+    return reach.begin < 0 || reach.end > along.input;
+  });
+}
 
 class DirectConv final : public ConvRoutine {
  public:
@@ -102,7 +39,9 @@ class DirectConv final : public ConvRoutine {
         sides_(box_sides(output_extents(given), most_positions)),
         patch_(problem(), sides_, panels_.cuts().taps.sides()),
         lanes_(kernels.lanes),
-        planar_(has_few_planar_channels(given)) {
+        uncut_(first_axis_without_zones(given)),
+        in_place_(given.can_read_in_place() && (uncut_ == sliding_axes || !pads_planes(given))),
+        planar_(!in_place_ && has_few_planar_channels(given)) {
     set_needs(buffers(panels_.width()).size, buffers(most_columns()).size);
   }
 
@@ -112,7 +51,27 @@ class DirectConv final : public ConvRoutine {
 
  private:
   struct Buffers {
-    Index patch, row_starts, segment_starts, panels, sums, sums_pitch, totals, bias, size;
+    Index patch, row_lists, segment_lists, panels, sums, sums_pitch, totals, size;
+  };
+
+  /// The pixels that a block reads. Pitches count words.
+  struct Source {
+    const std::byte* data;
+    Index first;  ///< of the first output's first tap, which may lie in the padding
+    PerAxis<Index> outputs;
+    PerAxis<Index> taps;
+    Index channel;
+  };
+
+  struct Task {
+    const ConvWorker& worker;
+    const Buffers& map;
+    Index group;
+    ConvRegion region;
+    Range columns;  ///< whole panels of the group
+    Epilogue epilogue;
+    bool finishes;  ///< whether the kernel writes the output
+    Lookahead* lookahead;
   };
 
   [[nodiscard]] double work() const override {
@@ -122,7 +81,7 @@ class DirectConv final : public ConvRoutine {
   }
   [[nodiscard]] Index positions_per_task() const override { return volume_of(sides_); }
 
-  /// A panel serves all of a task's rows at once, so the panels need not fit in a cache together.
+  /// A panel serves all the rows of a zone at once, so the panels need not fit in a cache together.
   [[nodiscard]] Index most_columns() const {
     return even_piece(problem().group_outputs, most_written_channels, panels_.width());
   }
@@ -130,14 +89,13 @@ class DirectConv final : public ConvRoutine {
   [[nodiscard]] Buffers buffers(Index columns) const {
     ScratchMap map;
     const Index pitch = spread_pitch(columns);
-    return {.patch = map.add(patch_.pixels() * panels_.cuts().pixel_words * word_size),
-            .row_starts = map.add(volume_of(sides_) * Index{sizeof(Index)}),
-            .segment_starts = map.add(panels_.block_steps() * Index{sizeof(Index)}),
+    return {.patch = map.add(in_place_ ? 0 : patch_.pixels() * panels_.cuts().pixel_words * word_size),
+            .row_lists = map.add(4 * volume_of(sides_) * Index{sizeof(Index)}),
+            .segment_lists = map.add(2 * panels_.block_steps() * Index{sizeof(Index)}),
             .panels = map.add(panels_.block_size(columns)),
             .sums = map.add(volume_of(sides_) * pitch * word_size),
             .sums_pitch = pitch,
             .totals = map.add(panels_.long_sum().totals_size(volume_of(sides_) * columns)),
-            .bias = map.add(columns * word_size),
             .size = map.size()};
   }
 
@@ -165,85 +123,171 @@ class DirectConv final : public ConvRoutine {
     job.for_each(tasks, [&](Index task, const ConvWorker& worker) {
       const auto [group, part] = part_of(task);
       if (part.channels.size() == 0) return;
+      const Range wanted = shifted(part.channels, -group * outputs);
+      const Range whole = whole_panels(wanted, panels_.width(), outputs);
+      const bool finishes = whole.size() == wanted.size() && !panels_.long_sum().has_laps() &&
+                            output().takes_kernels(part, panels_.width());
       PrefetchList coming;
-      output().prefetch(worker.operands, part, coming);
-      if (task + 1 < tasks) {
-        const auto [next_group, next] = part_of(task + 1);
-        input().prefetch(worker.operands, next.box, shifted({0, inputs}, next_group * inputs), coming);
+      if (!finishes) output().prefetch(worker.operands, part, coming);
+      // The first of the groups that share a box prefetches for them all.
+      if (const Index ahead = task + groups.size(); group == groups.begin && ahead < tasks) {
+        ConvRegion next = part_of(ahead).second;
+        if (groups.size() > 1) next.channels = region.channels;
+        input().prefetch(worker.operands, next.box, {groups.begin * inputs, groups.end * inputs}, coming);
+        if (finishes) output().prefetch(worker.operands, next, coming);
       }
       const Index products = volume_of(part.box) * panels_.blocks() * panels_.block_steps();
-      compute_box(worker, group, part, map,
-                  coming.spread_over(products * ceil_div(part.channels.size(), lanes_) / (lanes_ * 3 / 2)));
+      ConvOutput::Factors factors;
+      compute_box({worker, map, group, part, whole, output().epilogue(worker.operands, part.channels, factors),
+                   finishes, coming.spread_over(products * ceil_div(part.channels.size(), lanes_) / (lanes_ * 3 / 2))});
     });
   }
 
-  [[nodiscard]] LeftRows gather(const ConvWorker& worker, Index group, const ConvBox& box, Index block,
-                                const Buffers& map) const {
-    const ConvPanels::Part part = panels_.part(block);
-    const Index words = part.pixel_words;
-    patch_.gather(input(), worker, box, part.taps,
-                  {shifted(part.channels, group * problem().group_inputs), words * panels_.multiplier().group, planar_},
-                  worker.scratch + map.patch);
-    const Index pixel = planar_ ? 1 : words;
-    auto* row_starts = reinterpret_cast<Index*>(worker.scratch + map.row_starts);
-    auto* starts = reinterpret_cast<Index*>(worker.scratch + map.segment_starts);
-    list_offsets(sides_of(box), scaled(patch_.output_pitches(), pixel), row_starts);
-    LeftRows rows{
-        .data = worker.scratch + map.patch, .row_starts = row_starts, .steps = words, .segment_starts = starts};
+  [[nodiscard]] Source gather(const Task& task, const ConvPanels::Part& part) const {
+    const ConvBox& box = task.region.box;
+    const Range channels = shifted(part.channels, task.group * problem().group_inputs);
+    if (in_place_) {
+      Source source{task.worker.operands.data[input_operand], channels.begin, {}, {}, 1};
+      for (std::size_t axis = 0; axis < sliding_axes; ++axis) {
+        const ConvAxis& along = problem().axes[axis];
+        // Where nothing moves by a pitch, it could overflow.
+        const Index stride = along.input > 1 ? problem().input.strides[axis] : 0;
+        source.outputs[axis] = along.stride < along.input ? along.stride * stride : 0;
+        source.taps[axis] = along.dilation < along.input ? along.dilation * stride : 0;
+      }
+      return source;
+    }
+    std::byte* patch = task.worker.scratch + task.map.patch;
+    patch_.gather(input(), task.worker, box, part.taps,
+                  {channels, part.pixel_words * panels_.multiplier().group, planar_, uncut_}, patch);
+    const Index pixel = planar_ ? 1 : part.pixel_words;
+    return {patch, 0, scaled(patch_.output_pitches(), pixel), scaled(patch_.tap_pitches(), pixel),
+            planar_ ? patch_.pixels() : 1};
+  }
 
-    PerAxis<Index> sides = sides_of(part.taps);
-    const PerAxis<Index> taps = scaled(patch_.tap_pitches(), pixel);
-    const Index joined = patch_.tap_pitches()[width_axis] == 1 ? sides[width_axis] : 1;
-    if (planar_ || joined * words < shortest_segment) {
+  /// The offset of the first tap of a zone's first output.
+  [[nodiscard]] Index corner_of(const Task& task, const ConvPanels::Part& part, const Source& source,
+                                const Zone& zone) const {
+    Index offset = source.first;
+    for (std::size_t axis = 0; axis < sliding_axes; ++axis) {
+      const ConvAxis& along = problem().axes[axis];
+      const Index output = zone.outputs[axis].begin, tap = zone.taps[axis].begin;
+      offset += in_place_
+                    ? (output * along.stride + tap * along.dilation - along.padding) * problem().input.strides[axis]
+                    : (output - task.region.box[axis].begin) * source.outputs[axis] +
+                          (tap - part.taps[axis].begin) * source.taps[axis];
+    }
+    return offset;
+  }
+
+  /// The left side for a zone, and the step of the panels at which it begins.
+  [[nodiscard]] std::pair<LeftRows, Index> rows_of(const Task& task, const ConvPanels::Part& part, const Source& source,
+                                                   const Zone& zone) const {
+    auto* row_starts = reinterpret_cast<Index*>(task.worker.scratch + task.map.row_lists);
+    auto* starts = reinterpret_cast<Index*>(task.worker.scratch + task.map.segment_lists);
+    const Index words = part.pixel_words;
+    PerAxis<Index> sides = sides_of(zone.taps);
+    LeftRows rows{
+        .data = source.data, .row_starts = row_starts, .steps = words, .segments = 0, .segment_starts = starts};
+    const bool reads = volume_of(sides) > 0;
+    list_offsets(sides_of(zone.outputs), reads ? source.outputs : PerAxis<Index>{}, row_starts,
+                 reads ? corner_of(task, part, source, zone) : 0);
+    if (!reads) return {rows, 0};
+
+    const PerAxis<Index> steps = scaled(pitches_of(sides_of(part.taps)), words);
+    const PerAxis<Index>& taps = source.taps;
+    // Taps that lie next to each other are one segment.
+    const Index joined = taps[width_axis] == words && source.channel == 1 ? sides[width_axis] : 1;
+    if (uncut_ < sliding_axes && (planar_ || joined * words < shortest_segment)) {
       rows.steps = 1;
       rows.segments = volume_of(sides) * words;
-      list_offsets({sides[1], sides[2], sides[3], words}, {taps[1], taps[2], taps[3], planar_ ? patch_.pixels() : 1},
-                   starts);
+      list_offsets({sides[1], sides[2], sides[3], words}, {taps[1], taps[2], taps[3], source.channel}, starts);
     } else {
-      // Taps that are next to each other in the patch are one segment.
       sides[width_axis] /= joined;
       rows.steps *= joined;
       rows.segments = volume_of(sides);
       list_offsets(sides, taps, starts);
+      rows.segment_steps = starts + panels_.block_steps();
+      list_offsets(sides, steps, starts + panels_.block_steps());
     }
-    return rows;
+    return {rows, offset_within(part.taps, zone.taps, steps)};
   }
 
-  void compute_box(const ConvWorker& worker, Index group, const ConvRegion& region, const Buffers& map,
-                   Lookahead* lookahead) const {
-    const Index outputs = problem().group_outputs;
-    const Range wanted = shifted(region.channels, -group * outputs);
-    const Range columns = whole_panels(wanted, panels_.width(), outputs);
-    const Index rows = volume_of(region.box);
-    run_product(
-        {.panels = panels_,
-         .source = {worker.packed, worker.operands.data[weight_operand], worker.scratch + map.panels},
-         .matrix = group,
-         .columns = columns,
-         .rows = rows,
-         .strip = rows,
-         .sums = {worker.scratch + map.sums, map.sums_pitch},
-         .sums_hold_all_rows = true,
-         .totals = worker.scratch + map.totals,
-         .lookahead = lookahead},
-        [&](Range, Index block) { return gather(worker, group, region.box, block, map); },
-        [&](Range, Sums sums) {
-          output().write(worker, region, sums.at(0, wanted.begin - columns.begin),
-                         output().bias(worker.operands, region.channels, worker.scratch + map.bias));
-        });
+  /// Lists the places of a zone's rows, from the corner of the task's box.
+  [[nodiscard]] const Index* list_rows(const Task& task, Index list, const Zone& zone,
+                                       const PerAxis<Index>& pitches) const {
+    Index* starts = reinterpret_cast<Index*>(task.worker.scratch + task.map.row_lists) + list * volume_of(sides_);
+    list_offsets(sides_of(zone.outputs), pitches, starts, offset_within(task.region.box, zone.outputs, pitches));
+    return starts;
+  }
+
+  void multiply_block(const Task& task, Index block, Sums sums) const {
+    const ConvPanels::Part part = panels_.part(block);
+    const Source source = gather(task, part);
+    const PanelSource weights{task.worker.packed, task.worker.operands.data[weight_operand],
+                              task.worker.scratch + task.map.panels};
+    const Index steps = panels_.steps(block);
+    const bool finishes = task.finishes && block + 1 == panels_.blocks();
+    const bool accumulates = panels_.long_sum().accumulates(block);
+    bool is_first = true;
+    for_each_zone(problem(), {task.region.box, part.taps}, uncut_, [&](const Zone& zone) {
+      if (volume_of(zone.taps) == 0 && accumulates && !finishes) return;
+      const auto [left, first_step] = rows_of(task, part, source, zone);
+      MultiplyArgs args{left, nullptr, 0, nullptr, 0, volume_of(zone.outputs), 0, accumulates, false, task.lookahead};
+      if (accumulates || !finishes)
+        args.sums_starts = list_rows(task, 1, zone, scaled(pitches_of(sides_of(task.region.box)), sums.pitch));
+      if (finishes) args.to_starts = list_rows(task, 2, zone, problem().output.strides);
+      if (finishes && problem().residual) args.addend_starts = list_rows(task, 3, zone, problem().residual->strides);
+      for (Index column = task.columns.begin; column < task.columns.end; column += panels_.width()) {
+        const Panels::Panel panel = panels_.find(weights, task.group, block, steps, task.columns, column, is_first);
+        args.panel = panel.data + first_step * panel.pitch * word_size;
+        args.panel_pitch = panel.pitch;
+        args.sums = sums.at(0, column - task.columns.begin).data;
+        args.columns = std::min(panels_.width(), task.columns.end - column);
+        Finishing finishing{};
+        if (finishes) {
+          finishing = output().finishing(task.worker.operands, task.region, task.epilogue,
+                                         task.group * problem().group_outputs + column);
+          args.finishing = &finishing;
+        }
+        panels_.multiplier().multiply(args);
+      }
+      is_first = false;
+    });
+  }
+
+  void compute_box(const Task& task) const {
+    const Sums sums{task.worker.scratch + task.map.sums, task.map.sums_pitch};
+    for (Index block = 0; block < panels_.blocks(); ++block) {
+      multiply_block(task, block, sums);
+      panels_.long_sum().carry(block, sums, volume_of(task.region.box), task.columns.size(),
+                               task.worker.scratch + task.map.totals);
+    }
+    if (task.finishes) return output().count(task.worker, task.region);
+    const Index skipped = task.region.channels.begin - task.group * problem().group_outputs - task.columns.begin;
+    output().write(task.worker, task.region, sums.at(0, skipped), static_cast<const float*>(task.epilogue.bias));
   }
 
   ConvPanels panels_;
   PerAxis<Index> sides_;
   Patch patch_;
   Index lanes_;
+  std::size_t uncut_;
+  bool in_place_;
   bool planar_;
 };
 
 }  // namespace
 
+std::size_t first_axis_without_zones(const ConvProblem& problem) {
+  // With fewer channels, listing a zone takes longer than multiplying the zeros at the edge of a plane.
+  return problem.group_inputs >= 8 ? sliding_axes : height_axis;
+}
+
 const Multiplier& direct_multiplier(const ConvProblem& problem, const Kernels& kernels) {
-  if (problem.input_norm || has_few_planar_channels(problem)) return kernels.f32;
+  // A norm's results are rounded to the multiplier's type, which would show in an output of any other.
+  if (has_few_planar_channels(problem) || (problem.input_norm && problem.output.dtype != DType::bf16))
+    return kernels.f32;
   return multiplier_for(kernels, problem.input.dtype, problem.weight_type);
 }
 

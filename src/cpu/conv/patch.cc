@@ -48,7 +48,7 @@ Patch::Span Patch::span(std::size_t axis, Range outputs, Range taps, Index index
 void Patch::gather(const ConvInput& input, const ConvWorker& worker, const ConvBox& outputs, const ConvBox& taps,
                    const Channels& channels, std::byte* to) const {
   bool has_zeros = channels.padded > channels.range.size();
-  for (std::size_t axis = depth_axis; axis < sliding_axes; ++axis) {
+  for (std::size_t axis = channels.first_padded; axis < sliding_axes; ++axis) {
     has_zeros |= span(axis, outputs[axis], taps[axis], 0).clipped ||
                  span(axis, outputs[axis], taps[axis], spans(axis, taps[axis]) - 1).clipped;
   }

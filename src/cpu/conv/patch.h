@@ -23,6 +23,7 @@ class Patch {
     Range range;
     Index padded;  ///< the count, with zeros after the last
     bool planar;   ///< each channel is a block of pixels(), which needs plain sources; otherwise channels are last
+    std::size_t first_padded = depth_axis;  ///< the padding of earlier axes is not read, and need not be zero
   };
   void gather(const ConvInput& input, const ConvWorker& worker, const ConvBox& outputs, const ConvBox& taps,
               const Channels& channels, std::byte* to) const;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/routine.h"
+#include "core/tensor_checks.h"
 #include "cpu/conv/boxes.h"
 #include "cpu/prefetch.h"
 #include "cpu/scatter.h"
@@ -24,10 +25,10 @@ struct ConvWorker {
 
 class ConvInput {
  public:
-  /// `type` is float32 if the problem has an input norm.
+  /// `type` is that of the buffers that lines are read into.
   ConvInput(const ConvProblem& problem, const Kernels& kernels, DType type);
 
-  [[nodiscard]] Index element_size() const { return converter_.to_size; }
+  [[nodiscard]] Index element_size() const { return element_size_; }
 
   /// Evenly spaced input positions, and the distance in elements between their pixels in a buffer.
   struct Line {
@@ -69,17 +70,20 @@ class ConvInput {
         {worker.operands.data[ConvProblem::input_operand] + (down.offset + across.offset) * converter_.from_size,
          down.step, across.step, to, down.pixel_pitch, across.pixel_pitch, down.count, across.count});
   }
-  /// Reads a box of the input itself, with a row per position.
+  /// Reads a box of the input itself as float32, with a row per position. It normalises only if that is the type.
   void read(const ConvWorker& worker, const ConvBox& box, Range channels, Sums to) const;
 
-  /// Lists what a box of outputs reads.
-  void prefetch(const Operands& operands, const ConvBox& outputs, Range channels, PrefetchList& list) const;
+  /// Lists what a box of outputs reads, or only the last `slices` of that.
+  void prefetch(const Operands& operands, const ConvBox& outputs, Range channels, PrefetchList& list,
+                Index slices = max_elements) const;
 
  private:
-  void normalize(const ConvWorker& worker, Range channels, Index rows, Sums values) const;
+  void normalize(const ConvWorker& worker, Range channels, Index rows, Sums values, Sums to) const;
+  void convert(const ConvWorker& worker, const Line& line, Range channels, std::byte* to) const;
 
   const ConvProblem& problem_;
   Converter converter_;
+  Index element_size_;
   FinishKernel normalize_;
 };
 
@@ -96,9 +100,23 @@ class ConvOutput {
   /// The same from a row per channel, whose bias has been added, for a problem that has_plain_planes().
   void write_planes(const ConvWorker& worker, const ConvRegion& region, Sums sums) const;
 
+  /// Room for an epilogue's values, with zeros up to a whole vector after them.
+  using Factors = std::array<std::array<float, most_written_channels + widest_panel>, 3>;
+  Epilogue epilogue(const Operands& operands, Range channels, Factors& factors) const;
+
+  /// Whether kernels can finish the region themselves, in pieces of `width` channels that start on multiples of that.
+  [[nodiscard]] bool takes_kernels(const ConvRegion& region, Index width) const;
+  /// For such a piece, from `channel` on. `epilogue` is that of the whole region.
+  [[nodiscard]] Finishing finishing(const Operands& operands, const ConvRegion& region, const Epilogue& epilogue,
+                                    Index channel) const;
+  /// Adds the results that kernels have finished to any statistics.
+  void count(const ConvWorker& worker, const ConvRegion& region) const;
+
   void prefetch(const Operands& operands, const ConvRegion& region, PrefetchList& list) const;
 
  private:
+  /// In place or in `buffer`. Null if there are none.
+  const float* scales(const std::byte* data, Range channels, float* buffer) const;
   void store(const ConvWorker& worker, const ConvRegion& region, Sums sums, const float* bias, bool planes) const;
 
   const ConvProblem& problem_;

@@ -1,8 +1,7 @@
 // Winograd convolution in three dimensions. A task takes a box of tiles:
 //
 //   1. It gathers the input slices under the box and evaluates them along the depth, which leaves one slab of planes
-//   per
-//      depth point.
+//      for each depth point.
 //   2. For each slab it makes a pass for each piece of the kernel, which transforms planes and multiplies each point by
 //      its weights. The passes' sum is transformed back into the slab.
 //   3. It interpolates along the depth, a line at a time, and scatters.
@@ -21,15 +20,10 @@
 namespace tilewright::detail {
 namespace {
 
-/// More output channels per task would repeat the input's transform less, but take more memory.
-constexpr Index most_columns = 256;
-
-/// With such a level 2 cache a box of half the size is faster, unless the weight is too large to stream twice as often.
 constexpr Index small_cache_bytes = 512 << 10;
-constexpr Index most_restreamed_bytes = 64 << 20;
 
-/// The input channels in a lap of the sums.
-constexpr Index lap_channels = 1024;
+/// The chunks of input channels in a lap of the sums.
+constexpr Index lap_chunks = 16;
 
 /// Its outputs are those of the first phase. Another's are the same from other pointers.
 ConvProblem on_lattice(ConvProblem problem, const WinogradCuts& cuts) {
@@ -43,21 +37,21 @@ ConvProblem on_lattice(ConvProblem problem, const WinogradCuts& cuts) {
 
 class WinogradConv final : public ConvRoutine {
  public:
-  WinogradConv(const ConvProblem& given, const Kernels& kernels, WinogradTile tile)
+  WinogradConv(const ConvProblem& given, const Kernels& kernels, WinogradTile tile, bool holds_points)
       : ConvRoutine(given, kernels, DType::f32),
         name_(join("winograd ", tile.depth, "x", tile.side, "x", tile.side)),
         cuts_(given, tile),
         lattice_(on_lattice(given, cuts_)),
         lattice_output_(lattice_, kernels),
-        weights_(problem(), kernels, cuts_),
+        weights_(problem(), kernels, cuts_, holds_points),
         gather_(problem(), input(), cuts_, weights_.depth().evaluate.data(), kernels),
         kernels_(kernels.winograd),
         transforms_(tile.side == 2 ? kernels.winograd.side_2 : kernels.winograd.side_4),
         lanes_(kernels.lanes),
-        laps_(ceil_div(given.group_inputs, lap_channels)),
+        chunks_(ceil_div(given.group_inputs, winograd_chunk)),
         tile_(cuts_.tile()),
-        box_(cuts_.box(level2_cache_size() <= small_cache_bytes && weights_.size() <= most_restreamed_bytes)),
-        columns_(even_piece(given.group_outputs, most_columns, weights_.width())) {
+        box_(cuts_.box(level2_cache_size() <= small_cache_bytes && is_light(given, holds_points))),
+        columns_(even_piece(given.group_outputs, most_winograd_columns, weights_.width())) {
     set_needs(buffers(box_, weights_.width()).size, buffers(box_, columns_).size);
   }
 
@@ -73,7 +67,7 @@ class WinogradConv final : public ConvRoutine {
   /// Offsets are in bytes and pitches in floats.
   struct Buffers {
     Slabs shape;
-    Index block_pitch, lines_pitch;
+    Index left_pitch, sums_pitch, lines_pitch;
     Index slabs, left, sums, totals, lines, bias, weights, size;
   };
 
@@ -97,21 +91,28 @@ class WinogradConv final : public ConvRoutine {
 
   [[nodiscard]] Buffers buffers(const PerAxis<Index>& box, Index columns) const {
     const Slabs slabs(cuts_, box, std::max(cuts_.planes() * gather_.blocks(), ceil_div(columns, lanes_)), lanes_);
-    const Index block = round_up(volume_of(box) * tile_pitch * lanes_, 16) | 16;
+    // An odd number of cache lines keeps the points in different sets of the cache.
+    const auto pitch_of = [&](Index channels) {
+      return round_up(volume_of(box) * round_up(channels, lanes_), 16) | 16;
+    };
+    const Index left_pitch = pitch_of(std::min(winograd_chunk, problem().group_inputs));
+    const Index sums_pitch = pitch_of(weights_.width());
     // Several passes add to the sums of all columns. One finishes each panel before the next.
-    const Index sums = ceil_div(cuts_.pieces() > 1 ? columns : weights_.width(), lanes_) * block;
+    const Index sums =
+        (cuts_.pieces() > 1 ? ceil_div(columns, weights_.width()) : 1) * cuts_.plane_points() * sums_pitch;
     const Index lines = spread_pitch(std::min(columns, widest_panel));
     ScratchMap map;
     return {.shape = slabs,
-            .block_pitch = block,
+            .left_pitch = left_pitch,
+            .sums_pitch = sums_pitch,
             .lines_pitch = lines,
             .slabs = map.add(cuts_[depth_axis].points * slabs.slab_pitch * word_size),
-            .left = map.add(gather_.blocks() * block * word_size),
+            .left = map.add(chunks_ * cuts_.plane_points() * left_pitch * word_size),
             .sums = map.add(sums * word_size),
-            .totals = map.add(LongSum(laps_, 1).totals_size(sums)),
+            .totals = map.add(LongSum(chunks_, lap_chunks).totals_size(sums)),
             .lines = map.add(tile_[depth_axis] * box[width_axis] * tile_[width_axis] * lines * word_size),
             .bias = map.add(columns * word_size),
-            .weights = map.add(weights_.part_size(cuts_.plane_points(), weights_.width())),
+            .weights = map.add(weights_.buffer_size()),
             .size = map.size()};
   }
 
@@ -215,29 +216,57 @@ class WinogradConv final : public ConvRoutine {
   }
 
   /// Between the planes of one block of a slab, from `offset` on, and their points.
-  void transform(const Task& task, void (*kernel)(const PlaneArgs&), Index point, Index block, Index offset,
-                 float* points) const {
+  void transform(const Task& task, void (*kernel)(const PlaneArgs&), const WinogradPass& pass, Index block,
+                 Index offset, float* points, Index pitch) const {
     for (Index layer = 0; layer < task.box.layers(); ++layer) {
-      kernel({task.slabs.plane(point, block, layer) + offset, task.slabs.line_pitch,
-              points + layer * task.box.plane_tiles() * tile_pitch * lanes_, task.box.tiles[height_axis].size(),
-              task.box.tiles[width_axis].size()});
+      kernel({task.slabs.plane(pass.point, block, layer) + offset, task.slabs.line_pitch,
+              points + layer * task.box.plane_tiles() * lanes_, pitch, task.box.tiles[height_axis].size(),
+              task.box.tiles[width_axis].size(), pass.live});
     }
   }
 
-  /// `sums` is the offset of the panel's among the task's. The pass is number `index` of `count` that add to them.
-  void multiply_points(const Task& task, PointProductArgs args, Index sums, Index index, Index count) const {
+  [[nodiscard]] float* left_of(const Task& task, Index chunk) const {
+    return task.at(task.map.left) + chunk * cuts_.plane_points() * task.map.left_pitch;
+  }
+
+  void evaluate_planes(const Task& task, const WinogradPass& pass) const {
+    const WinogradCut::Piece& down = cuts_[height_axis].pieces()[pass.pieces[height_axis]];
+    const WinogradCut::Piece& across = cuts_[width_axis].pieces()[pass.pieces[width_axis]];
+    const Index first_block = gather_.first_block(pass.pieces[depth_axis], down.strand, across.strand);
+    const Index offset =
+        cuts_[height_axis].origin(down) * task.slabs.line_pitch + cuts_[width_axis].origin(across) * lanes_;
+    for (Index block = 0; block < gather_.blocks(); ++block) {
+      const Quotient at = divide(block * lanes_, winograd_chunk);
+      transform(task, transforms_.forward, pass, first_block + block, offset,
+                left_of(task, at.whole) + at.rest * volume_of(task.box.tiles), task.map.left_pitch);
+    }
+  }
+
+  /// `sums` is the offset of the panel's among the task's.
+  void multiply_panel(const Task& task, const WinogradPass& pass, std::span<const WinogradPass> passes, Range panel,
+                      Index sums, Lookahead* lookahead) const {
     const Buffers& map = task.map;
-    const LongSum sum(laps_ * count, laps_ > 1 ? 1 : count);
+    const Index parts = chunks_ * std::ssize(passes);
+    const LongSum sum(parts, chunks_ > lap_chunks ? lap_chunks : parts);
+    PointProductArgs args{};
+    args.left_pitch = map.left_pitch;
     args.sums = task.at(map.sums) + sums;
-    for (Index lap = 0; lap < laps_; ++lap) {
-      const Index part = index * laps_ + lap;
-      args.channels = piece_of({0, args.depth}, lap_channels, lap);
+    args.sums_pitch = map.sums_pitch;
+    args.span = cuts_[width_axis].points;
+    args.live = pass.live;
+    args.rows = volume_of(task.box.tiles);
+    args.vectors = ceil_div(panel.size(), lanes_);
+    args.lookahead = lookahead;
+    for (Index chunk = 0; chunk < chunks_; ++chunk) {
+      const Index part = (&pass - passes.data()) * chunks_ + chunk;
+      const Range inputs = piece_of({0, problem().group_inputs}, winograd_chunk, chunk);
+      weights_.find(task.worker, {task.group, pass, panel, inputs}, task.worker.scratch + map.weights, args);
+      args.left = left_of(task, chunk);
+      args.depth = inputs.size();
       args.accumulate = sum.accumulates(part);
       kernels_.multiply(args);
-      for (Index block = sums; block < sums + args.vectors * map.block_pitch; block += map.block_pitch) {
-        sum.carry(part, Sums{task.worker.scratch + map.sums, tile_pitch * lanes_}.at(0, block), args.rows,
-                  cuts_.plane_points() * lanes_, task.worker.scratch + map.totals + sum.totals_size(block));
-      }
+      sum.carry(part, Sums{task.worker.scratch + map.sums, map.sums_pitch}.at(0, sums), cuts_.plane_points(),
+                args.vectors * args.rows * lanes_, task.worker.scratch + map.totals + sum.totals_size(sums));
     }
   }
 
@@ -249,29 +278,14 @@ class WinogradConv final : public ConvRoutine {
       std::memset(task.slabs.plane(point, 0, 0), 0, static_cast<std::size_t>(floats * word_size));
     }
     for (const WinogradPass& pass : passes) {
-      const WinogradCut::Piece& down = cuts_[height_axis].pieces()[pass.pieces[height_axis]];
-      const WinogradCut::Piece& across = cuts_[width_axis].pieces()[pass.pieces[width_axis]];
-      const Index first_block = gather_.first_block(pass.pieces[depth_axis], down.strand, across.strand);
-      const Index offset =
-          cuts_[height_axis].origin(down) * task.slabs.line_pitch + cuts_[width_axis].origin(across) * lanes_;
-      for (Index block = 0; block < gather_.blocks(); ++block) {
-        transform(task, transforms_.forward, point, first_block + block, offset,
-                  task.at(map.left) + block * map.block_pitch);
-      }
-      for (Index first = task.columns.begin; first < task.columns.end; first += weights_.width()) {
-        const Range panel{first, std::min(first + weights_.width(), task.columns.end)};
-        const Index vectors = ceil_div(panel.size(), lanes_);
-        const Index block = (first - task.columns.begin) / lanes_;
-        const Index sums = cuts_.pieces() > 1 ? block * map.block_pitch : 0;
-        const float* panels = weights_.find(task.worker, task.group, pass, panel, task.worker.scratch + map.weights);
-        multiply_points(
-            task,
-            {task.at(map.left), panels, nullptr, map.block_pitch, cuts_[width_axis].points, down.points, across.points,
-             false, volume_of(task.box.tiles), problem().group_inputs, Range{}, vectors, lookahead},
-            sums, &pass - passes.data(), std::ssize(passes));
-        for (Index vector = 0; &pass == &passes.back() && vector < vectors; ++vector) {
-          transform(task, transforms_.backward, point, block + vector, 0,
-                    task.at(map.sums) + sums + vector * map.block_pitch);
+      evaluate_planes(task, pass);
+      for (Index index = 0; index * weights_.width() < task.columns.size(); ++index) {
+        const Range panel = piece_of(task.columns, weights_.width(), index);
+        const Index sums = cuts_.pieces() > 1 ? index * cuts_.plane_points() * map.sums_pitch : 0;
+        multiply_panel(task, pass, passes, panel, sums, lookahead);
+        for (Index lane = 0; &pass == &passes.back() && lane < panel.size(); lane += lanes_) {
+          transform(task, transforms_.backward, pass, (index * weights_.width() + lane) / lanes_, 0,
+                    task.at(map.sums) + sums + lane * volume_of(task.box.tiles), map.sums_pitch);
         }
       }
     }
@@ -322,7 +336,7 @@ class WinogradConv final : public ConvRoutine {
   const WinogradKernels& kernels_;
   PlaneTransforms transforms_;
   Index lanes_;
-  Index laps_;
+  Index chunks_;
   PerAxis<Index> tile_;
   PerAxis<Index> box_;
   Index columns_;
@@ -330,8 +344,9 @@ class WinogradConv final : public ConvRoutine {
 
 }  // namespace
 
-std::unique_ptr<ConvRoutine> plan_winograd_conv(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile) {
-  return std::make_unique<WinogradConv>(problem, kernels, tile);
+std::unique_ptr<ConvRoutine> plan_winograd_conv(const ConvProblem& problem, const Kernels& kernels, WinogradTile tile,
+                                                bool holds_points) {
+  return std::make_unique<WinogradConv>(problem, kernels, tile, holds_points);
 }
 
 }  // namespace tilewright::detail

@@ -89,12 +89,19 @@ struct WinogradCuts {
   [[nodiscard]] Index planes() const { return pieces(depth_axis) * axes[2].strands * axes[3].strands; }
   [[nodiscard]] PerAxis<Index> tile() const { return {1, axes[1].outputs, axes[2].outputs, axes[3].outputs}; }
   /// The tiles on each axis that one task takes. A `small` box has half as many, and is as wide.
-  [[nodiscard]] PerAxis<Index> box(bool small = false) const;
+  [[nodiscard]] PerAxis<Index> box(bool small) const;
 
   PerAxis<WinogradCut> axes;
 };
 
 /// In outputs.
 inline constexpr Index widest_winograd_box = 32;
+/// More output channels per task would repeat the input's transform less, but take more memory.
+inline constexpr Index most_winograd_columns = 256;
+
+/// Whether a task spends so little on its weights that a small box, which suits a small level 2 cache, can be faster.
+inline bool is_light(const ConvProblem& problem, bool holds_points) {
+  return holds_points && problem.group_inputs * problem.outputs() * problem.taps() <= 1'000'000;
+}
 
 }  // namespace tilewright::detail

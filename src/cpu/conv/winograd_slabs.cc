@@ -7,7 +7,8 @@ namespace tilewright::detail {
 Slabs::Slabs(const WinogradCuts& cuts, const PerAxis<Index>& box, Index blocks, Index lanes)
     : layers(box[batch_axis] * box[depth_axis]),
       line_pitch((box[width_axis] * cuts[width_axis].outputs + cuts[width_axis].halo) * lanes),
-      plane_pitch(round_up((box[height_axis] * cuts[height_axis].outputs + cuts[height_axis].halo) * line_pitch, 16)),
+      plane_pitch(round_up((box[height_axis] * cuts[height_axis].outputs + cuts[height_axis].halo) * line_pitch, 16) |
+                  16),
       slab_pitch(blocks * layers * plane_pitch | 16) {}
 
 SlabGather::SlabGather(const ConvProblem& problem, const ConvInput& input, const WinogradCuts& cuts,
@@ -42,8 +43,8 @@ SlabGather::Strand SlabGather::strand_of(const WinogradBox& box, SlidingAxis axi
   const Index outputs = cut.outputs_in(box.phase[axis], box.tiles[axis]);
   const Index first = cut.first_input(box.phase[axis], box.tiles[axis].begin, strand);
   const Range inside = cut.inside(first, {0, outputs + cut.taps_of(strand) - 1});
-  return {box.tiles[axis].size() * cut.outputs + cut.halo, shifted(inside, cut.lead(strand)),
-          first + inside.begin * cut.step};
+  const Range needed{0, box.tiles[axis].size() * cut.outputs + cut.taps_of(strand) - 1};
+  return {shifted(needed, cut.lead(strand)), shifted(inside, cut.lead(strand)), first + inside.begin * cut.step};
 }
 
 void SlabGather::clear(float* line, Range pixels, Index pitch) const {
@@ -53,17 +54,18 @@ void SlabGather::clear(float* line, Range pixels, Index pitch) const {
   }
 }
 
+bool SlabGather::reads_in_place(const Slices& slices, const Line& line) const {
+  return problem_.input.has_float_rows() && slices.is_even && line.stretches[0].gap == 1;
+}
+
 void SlabGather::evaluate_line(const ConvWorker& worker, const Slices& slices, Index offset, const Line& line,
-                               Range channels, float* to, Index pitch) const {
+                               Range channels, float* to, const Slabs& slabs) const {
   const Range inside = line.pixels.inside;
-  clear(to, {0, inside.begin}, pitch);
-  clear(to, {inside.end, line.pixels.extent}, pitch);
+  const Index pitch = slabs.slab_pitch;
   const std::span stretches(line.stretches.data(), line.count);
-  const VolumeLayout& layout = problem_.input;
   const Index points = cuts_[depth_axis].points;
   const Index* offsets = slices.offsets.data();
-  if (layout.dtype == DType::f32 && layout.channels.is_plain() && layout.channels.inner().stride == 1 &&
-      slices.is_even && stretches[0].gap == 1) {
+  if (reads_in_place(slices, line)) {
     const auto* from = reinterpret_cast<const float*>(worker.operands.data[ConvProblem::input_operand]) + offsets[0] +
                        offset + channels.begin;
     const Epilogue norm = worker.input_norm.from(channels.begin);
@@ -71,7 +73,7 @@ void SlabGather::evaluate_line(const ConvWorker& worker, const Slices& slices, I
       kernel_({matrix_, points, slices.points, from + some.offset,
                slices.points.size() > 1 ? offsets[1] - offsets[0] : 0, some.step, channels.size(),
                static_cast<const float*>(norm.bias), norm.scale, norm.offset, norm.activation,
-               to + (inside.begin + some.first) * lanes_, pitch, some.count});
+               to + (inside.begin + some.first) * lanes_, pitch, slabs.layers * slabs.plane_pitch, some.count});
     }
     return;
   }
@@ -85,27 +87,33 @@ void SlabGather::evaluate_line(const ConvWorker& worker, const Slices& slices, I
   }
   if (matrix_ == nullptr && slices.points.size() == points && channels.size() == lanes_) return;
   kernel_({matrix_, points, slices.points, first, pitch, lanes_, channels.size(), nullptr, nullptr, nullptr,
-           Activation(), to, pitch, inside.size()});
+           Activation(), to, pitch, 0, inside.size()});
 }
 
 void SlabGather::operator()(const ConvWorker& worker, const WinogradBox& box, Range channels,
                             const Slabs& slabs) const {
+  const Index most_blocks = 32 / lanes_;  // more would write to too many places at once
   // The inner loop follows the input's own order.
   const bool channels_last = problem_.input.channels.inner().stride == 1;
   const auto fill_planes = [&](const Slices& slices, const Strand& lines, const Line& line, Index block, Index layer) {
     const Range inside = slices.points.size() > 0 && line.count > 0 ? lines.inside : Range{};
-    for (Index index = 0; index < blocks_ * lines.extent; ++index) {
-      const Quotient at = divide(index, channels_last ? blocks_ : lines.extent);
-      const Index some = channels_last ? at.rest : at.whole;
-      const Index row = channels_last ? at.whole : at.rest;
-      float* to = slabs.plane(0, block + some, layer) + row * slabs.line_pitch;
-      if (row < inside.begin || row >= inside.end) {
-        clear(to, {0, line.pixels.extent}, slabs.slab_pitch);
-        continue;
+    const Index together = inside.size() > 0 && reads_in_place(slices, line) ? std::min(blocks_, most_blocks) : 1;
+    const Range pixels = line.pixels.needed;
+    const Index parts = ceil_div(blocks_, together);
+    for (Index index = 0; index < parts * lines.needed.size(); ++index) {
+      const Quotient at = divide(index, channels_last ? parts : lines.needed.size());
+      const Range some = piece_of({0, blocks_}, together, channels_last ? at.rest : at.whole);
+      const Index row = lines.needed.begin + (channels_last ? at.whole : at.rest);
+      const auto line_of = [&](Index own) { return slabs.plane(0, block + own, layer) + row * slabs.line_pitch; };
+      const Range read = row >= inside.begin && row < inside.end ? line.pixels.inside : Range{pixels.end, pixels.end};
+      for (Index own = some.begin; own < some.end; ++own) {
+        clear(line_of(own), {pixels.begin, read.begin}, slabs.slab_pitch);
+        clear(line_of(own), {read.end, pixels.end}, slabs.slab_pitch);
       }
+      if (read.size() == 0) continue;
       const Index position = lines.first + (row - inside.begin) * cuts_[height_axis].step;
       evaluate_line(worker, slices, problem_.input_offset(height_axis, position), line,
-                    piece_of(channels, lanes_, some), to, slabs.slab_pitch);
+                    piece_of(channels, together * lanes_, some.begin / together), line_of(some.begin), slabs);
     }
   };
   for (Index across = 0; across < cuts_[width_axis].strands; ++across) {

@@ -56,8 +56,8 @@ class SlabGather {
 
   /// One strand across a plane.
   struct Strand {
-    Index extent;
-    Range inside;  ///< the rest is zero
+    Range needed;  ///< the rest reaches no live point
+    Range inside;  ///< the rest of that is zero
     Index first;   ///< the input position at inside.begin
   };
 
@@ -70,9 +70,11 @@ class SlabGather {
 
   [[nodiscard]] Slices slices_of(const WinogradBox& box, Index layer, const WinogradCut::Piece& piece) const;
   [[nodiscard]] Strand strand_of(const WinogradBox& box, SlidingAxis axis, Index strand) const;
-  /// Fills one line of every slab, for one block of channels. `offset` is the line's in the input.
+  [[nodiscard]] bool reads_in_place(const Slices& slices, const Line& line) const;
+  /// Fills one line of every slab, for one block of channels, or several if it reads in place. `offset` is the line's
+  /// in the input.
   void evaluate_line(const ConvWorker& worker, const Slices& slices, Index offset, const Line& line, Range channels,
-                     float* to, Index pitch) const;
+                     float* to, const Slabs& slabs) const;
   void clear(float* line, Range pixels, Index pitch) const;
 
   const ConvProblem& problem_;

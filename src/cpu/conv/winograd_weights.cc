@@ -1,9 +1,11 @@
 #include "cpu/conv/winograd_weights.h"
 
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "core/check.h"
+#include "cpu/engine.h"
 
 namespace tilewright::detail {
 namespace {
@@ -25,9 +27,6 @@ std::vector<double> finite_points(Index outputs) {
   }
 }
 
-/// For a piece's taps, with a row of channels each.
-using Taps = std::array<float, most_mixed * 9 * widest_panel>;
-
 }  // namespace
 
 WinogradMatrices::WinogradMatrices(const WinogradCut& cut) : weigh(cut.pieces().size()) {
@@ -36,10 +35,8 @@ WinogradMatrices::WinogradMatrices(const WinogradCut& cut) : weigh(cut.pieces().
     matrix[static_cast<std::size_t>(at)] = static_cast<float>(value);
   };
   if (cut.outputs == 1) {
-    for (Index point = 0; point < points; ++point) {
-      if (const Index row = point - cut.pieces()[0].points.begin; row >= 0) set(weigh[0], row * points + point, 1);
-      set(interpolate, point, 1);
-    }
+    weigh[0].fill(1);  // each point has one tap
+    interpolate.fill(1);
     return;
   }
   // Lagrange's formula, transposed. The last point is infinity, where a polynomial's value is its top coefficient.
@@ -70,31 +67,35 @@ WinogradMatrices::WinogradMatrices(const WinogradCut& cut) : weigh(cut.pieces().
   }
 }
 
-WinogradWeights::WinogradWeights(const ConvProblem& problem, const Kernels& kernels, const WinogradCuts& cuts)
+WinogradWeights::WinogradWeights(const ConvProblem& problem, const Kernels& kernels, const WinogradCuts& cuts,
+                                 bool holds_points)
     : problem_(problem),
       cuts_(cuts),
       isa_(kernels.isa),
       lanes_(kernels.lanes),
       width_(even_piece(problem.group_outputs, kernels.f32.max_columns, kernels.lanes)),
+      holds_points_(holds_points),
       depth_(cuts[depth_axis]),
-      height_(cuts[height_axis]),
-      across_(cuts[width_axis]),
       widen_(kernels, problem.weight_type, DType::f32),
-      mix_(kernels.winograd.mix) {
+      weigh_((cuts[width_axis].outputs == 2 ? kernels.winograd.side_2 : kernels.winograd.side_4).weigh) {
   const BoxGrid all(
       {Range{0, cuts[depth_axis].points}, Range{0, cuts.pieces(1)}, Range{0, cuts.pieces(2)}, Range{0, cuts.pieces(3)}},
       {1, 1, 1, 1});
-  Index before = 0;
+  const bool sums_depth = cuts[depth_axis].outputs == 1;
+  Index points = 0;
   for (Index index = 0; index < all.count(); ++index) {
     const ConvBox at = all[index];
-    WinogradPass pass{at[0].begin, {}, 0, before};
+    PerAxis<std::size_t> pieces{};
     for (std::size_t axis = depth_axis; axis < sliding_axes; ++axis)
-      pass.pieces[axis] = static_cast<std::size_t>(at[axis].begin);
-    const auto points = [&](SlidingAxis axis) { return cuts[axis].pieces()[pass.pieces[axis]].points; };
-    if (overlap(points(depth_axis), at[0]).size() == 0) continue;
-    pass.plane_points = points(height_axis).size() * points(width_axis).size();
-    before += pass.plane_points;
-    passes_.push_back(pass);
+      pieces[axis] = static_cast<std::size_t>(at[axis].begin);
+    const auto piece = [&](SlidingAxis axis) { return cuts[axis].pieces()[pieces[axis]]; };
+    if (overlap(piece(depth_axis).points, at[0]).size() == 0) continue;
+    const LivePoints live{piece(height_axis).points, piece(width_axis).points};
+    const Index taps = (sums_depth ? 1 : piece(depth_axis).taps) * piece(height_axis).taps * piece(width_axis).taps;
+    const auto same = sums_depth ? passes_.end() : std::ranges::find(passes_, pieces, &WinogradPass::pieces);
+    const Index taps_before = same != passes_.end() ? same->taps_before : std::exchange(taps_, taps_ + taps);
+    passes_.push_back({at[0].begin, pieces, live, live.down.size() * live.across.size(), points, taps, taps_before});
+    points += passes_.back().points;
   }
 }
 
@@ -104,98 +105,164 @@ std::span<const WinogradPass> WinogradWeights::passes_at(Index point) const {
 }
 
 std::string WinogradWeights::key() const {
-  const Range live = cuts_[depth_axis].pieces()[0].points;
+  const WinogradCut& depth = cuts_[depth_axis];
+  const Range live = depth.outputs == 1 ? depth.pieces()[0].points : Range{};
   std::string axes;
   for (const SlidingAxis axis : {depth_axis, height_axis, width_axis})
-    axes += join(" ", Dims{cuts_[axis].outputs, cuts_[axis].axis.kernel, cuts_[axis].tap_step});
+    axes += join(" ", Dims{holds_points_ ? cuts_[axis].outputs : 0, cuts_[axis].axis.kernel, cuts_[axis].tap_step});
   return join("winograd", axes, " ", name_of(isa_), " ", problem_.weight_type, ", ",
               Dims{problem_.groups, problem_.group_outputs, problem_.group_inputs}, " ", Dims{live.begin, live.end});
 }
 
-Index WinogradWeights::size() const {
-  return checked_mul(problem_.groups * cuts_.products(), part_size(1, problem_.group_outputs));
+Index WinogradWeights::panel_pitch(Index inputs, Index columns) const {
+  const Index floats = inputs * round_up(columns, lanes_);
+  // A transform writes to all panels at once, which must then lie in different sets of the cache.
+  return floats % 512 == 0 ? spread_pitch(floats) : floats;
 }
 
-Index WinogradWeights::offset_of(Index group, const WinogradPass& pass, Index column) const {
-  return part_size(group * cuts_.products() + pass.before, problem_.group_outputs) +
-         part_size(pass.plane_points, column);
+Index WinogradWeights::unit_size(Index inputs, Index columns) const {
+  if (!holds_points_) return inputs * round_up(columns, lanes_);
+  const auto of_panel = [&](Index width) {
+    const Quotient chunks = divide(inputs, winograd_chunk);
+    return width == 0 ? 0
+                      : chunks.whole * panel_pitch(winograd_chunk, width) +
+                            (chunks.rest > 0 ? panel_pitch(chunks.rest, width) : 0);
+  };
+  const Quotient panels = divide(columns, width_);
+  return panels.whole * of_panel(width_) + of_panel(panels.rest);
+}
+
+Index WinogradWeights::size() const {
+  return checked_mul(problem_.groups * (holds_points_ ? cuts_.products() : taps_),
+                     unit_size(problem_.group_inputs, problem_.group_outputs) * word_size);
+}
+
+Index WinogradWeights::buffer_size() const {
+  return cuts_.plane_points() * (std::min(winograd_chunk, problem_.group_inputs) * width_ * word_size + cache_line);
+}
+
+Index WinogradWeights::offset_of(const Chunk& chunk) const {
+  const WinogradPass& pass = chunk.pass;
+  const Index before =
+      holds_points_ ? chunk.group * cuts_.products() + pass.points_before : chunk.group * taps_ + pass.taps_before;
+  return before * unit_size(problem_.group_inputs, problem_.group_outputs) +
+         (holds_points_ ? pass.points : pass.taps) * (unit_size(problem_.group_inputs, chunk.columns.begin) +
+                                                      unit_size(chunk.inputs.begin, chunk.columns.size()));
+}
+
+template <class Visit>
+void WinogradWeights::for_each_few(std::byte* weight, const Chunk& chunk, const Visit& visit) const {
+  alignas(cache_line) std::array<float, 4 * 27 * widest_panel> taps;
+  const Index width = round_up(chunk.columns.size(), lanes_);
+  const Index few = std::ssize(taps) / (chunk.pass.taps * width);
+  for (Index done = 0; done < chunk.inputs.size(); done += few) {
+    const Chunk some{chunk.group, chunk.pass, chunk.columns, piece_of(chunk.inputs, few, done / few)};
+    read_taps(weight, some, taps.data());
+    visit(some, taps.data(), done * width);
+  }
 }
 
 void WinogradWeights::pack(std::byte* weight, std::byte* to, const Threads& threads) const {
-  constexpr Index together = 16;
   const Index panels = ceil_div(problem_.group_outputs, width_);
-  const Index chunks = ceil_div(problem_.group_inputs, together);
-  const Range first = cuts_[depth_axis].pieces()[0].points;
+  const Index chunks = ceil_div(problem_.group_inputs, winograd_chunk);
+  auto* floats = reinterpret_cast<float*>(to);
   const auto pack_some = [&](Index task, int) {
-    const Quotient chunk = divide(task, chunks);
-    const Quotient panel = divide(chunk.whole, panels);
-    const Range columns = piece_of({0, problem_.group_outputs}, width_, panel.rest);
-    const Range inputs = piece_of({0, problem_.group_inputs}, together, chunk.rest);
-    alignas(cache_line) Taps taps;
-    // Every combination of pieces has a pass at the middle of the first one's points.
-    for (const WinogradPass& pieces : passes_at((first.begin + first.end - 1) / 2)) {
-      for (Index input = inputs.begin; input < inputs.end; ++input) {
-        read_taps(weight, panel.whole, pieces, input, columns, taps.data());
-        for (const WinogradPass& pass : passes_) {
-          if (pass.pieces == pieces.pieces)
-            transform(taps.data(), pass, input, columns.size(), to + offset_of(panel.whole, pass, columns.begin));
-        }
+    const Quotient at = divide(task, chunks);
+    const Quotient panel = divide(at.whole, panels);
+    Index taps_done = 0;
+    for (const WinogradPass& first : passes_) {
+      if (first.taps_before != taps_done) continue;
+      taps_done += first.taps;
+      const Chunk chunk{panel.whole, first, piece_of({0, problem_.group_outputs}, width_, panel.rest),
+                        piece_of({0, problem_.group_inputs}, winograd_chunk, at.rest)};
+      if (!holds_points_) {
+        read_taps(weight, chunk, floats + offset_of(chunk));
+        continue;
       }
+      const Index pitch = panel_pitch(chunk.inputs.size(), chunk.columns.size());
+      const Index used = chunk.inputs.size() * round_up(chunk.columns.size(), lanes_);
+      for_each_few(weight, chunk, [&](const Chunk& some, const float* taps, Index offset) {
+        for (const WinogradPass& pass : passes_) {
+          if (pass.taps_before != first.taps_before) continue;
+          float* part = floats + offset_of({chunk.group, pass, chunk.columns, chunk.inputs});
+          weigh({some.group, pass, some.columns, some.inputs}, taps, part + offset, pitch);
+          for (Index point = 0; offset == 0 && point < pass.points; ++point)
+            std::fill_n(part + point * pitch + used, pitch - used, 0.0F);
+        }
+      });
     }
   };
   for_each_task(threads, workers_for(static_cast<double>(size()) / 8, threads), problem_.groups * panels * chunks,
                 pack_some);
 }
 
-const float* WinogradWeights::find(const ConvWorker& worker, Index group, const WinogradPass& pass, Range columns,
-                                   std::byte* buffer) const {
-  if (worker.packed != nullptr)
-    return reinterpret_cast<const float*>(worker.packed + offset_of(group, pass, columns.begin));
-  alignas(cache_line) Taps taps;
-  for (Index input = 0; input < problem_.group_inputs; ++input) {
-    read_taps(worker.operands.data[ConvProblem::weight_operand], group, pass, input, columns, taps.data());
-    transform(taps.data(), pass, input, columns.size(), buffer);
+void WinogradWeights::find(const ConvWorker& worker, const Chunk& chunk, std::byte* buffer,
+                           PointProductArgs& args) const {
+  auto* made = reinterpret_cast<float*>(buffer);
+  args.panels = args.coming = made;
+  args.panel_pitch = panel_pitch(chunk.inputs.size(), chunk.columns.size());
+  args.coming_floats = 0;
+  if (worker.packed == nullptr) {
+    return for_each_few(worker.operands.data[ConvProblem::weight_operand], chunk,
+                        [&](const Chunk& some, const float* taps, Index offset) {
+                          weigh(some, taps, made + offset, args.panel_pitch);
+                        });
   }
-  return reinterpret_cast<const float*>(buffer);
+  const float* stored = reinterpret_cast<const float*>(worker.packed) + offset_of(chunk);
+  if (holds_points_) {
+    constexpr Index distance = 2048;
+    args.panels = stored;
+    args.coming = stored + distance;
+    args.coming_floats = chunk.pass.points * args.panel_pitch;
+    return;
+  }
+  weigh(chunk, stored, made, args.panel_pitch);
+  args.coming = stored + chunk.pass.taps * unit_size(chunk.inputs.size(), chunk.columns.size());
+  const Index left = problem_.group_inputs - chunk.inputs.end;
+  args.coming_floats =
+      chunk.pass.taps * unit_size(std::min(winograd_chunk, left > 0 ? left : chunk.inputs.end), width_);
 }
 
-void WinogradWeights::read_taps(std::byte* weight, Index group, const WinogradPass& pass, Index input, Range columns,
-                                float* taps) const {
+void WinogradWeights::read_taps(std::byte* weight, const Chunk& chunk, float* taps) const {
   const Layout& axes = problem_.weight.axes;
-  const FormatLayout::Origin origin = problem_.weight.origin(group);
-  Index offset = problem_.first_weight + origin.offset + axes[1].offset(origin.inputs + input);
+  const FormatLayout::Origin origin = problem_.weight.origin(chunk.group);
+  Index offset = problem_.first_weight + origin.offset;
   Axis rows;
   for (std::size_t axis = width_axis; axis > batch_axis; --axis) {
-    const WinogradCut::Piece& piece = cuts_[axis].pieces()[pass.pieces[axis]];
+    const WinogradCut& cut = cuts_[axis];
+    const WinogradCut::Piece& piece = cut.pieces()[chunk.pass.pieces[axis]];
     const Index stride = axes[axis + 1].inner().stride;
-    offset += cuts_[axis].first_tap(piece) * stride;
-    rows.nest_in({piece.taps, piece.taps > 1 ? cuts_[axis].tap_step * stride : 0});
+    offset += (cut.outputs == 1 ? chunk.pass.point : cut.first_tap(piece)) * stride;
+    if (cut.outputs > 1) rows.nest_in({piece.taps, piece.taps > 1 ? cut.tap_step * stride : 0});
   }
-  const Index width = round_up(columns.size(), lanes_);
-  if (width != columns.size()) std::fill_n(taps, rows.extent() * width, 0.0F);
-  widen_.gather(
-      {weight + offset * widen_.from_size, rows, axes[0], {0, rows.extent()}, shifted(columns, origin.outputs)}, taps,
-      width);
+  const Index width = round_up(chunk.columns.size(), lanes_);
+  if (width != chunk.columns.size()) std::fill_n(taps, chunk.inputs.size() * rows.extent() * width, 0.0F);
+  const Range columns = shifted(chunk.columns, origin.outputs);
+  axes[1].for_each_run(shifted(chunk.inputs, origin.inputs), [&](Index input, const Run& run) {
+    std::byte* from = weight + (offset + run.offset) * widen_.from_size;
+    float* to = taps + input * rows.extent() * width;
+    Axis all = rows;
+    all.nest_in({run.length, run.stride});
+    if (run.stride != 1 || all.is_plain())
+      return widen_.gather({from, all, axes[0], {0, all.extent()}, columns}, to, width);
+    // Where the channels are innermost, a transposition runs along them.
+    const Axis inputs(run.length, 1);
+    for (Index tap = 0; tap < rows.extent(); ++tap) {
+      widen_.gather({from + rows.offset(tap) * widen_.from_size, inputs, axes[0], {0, run.length}, columns},
+                    to + tap * width, rows.extent() * width);
+    }
+  });
 }
 
-void WinogradWeights::transform(const float* taps, const WinogradPass& pass, Index input, Index columns,
-                                std::byte* part) const {
+void WinogradWeights::weigh(const Chunk& chunk, const float* taps, float* panels, Index pitch) const {
+  const WinogradPass& pass = chunk.pass;
   const auto piece_on = [&](SlidingAxis axis) { return cuts_[axis].pieces()[pass.pieces[axis]]; };
-  const WinogradCut::Piece deep = piece_on(depth_axis), down = piece_on(height_axis), along = piece_on(width_axis);
-  const Index width = round_up(columns, lanes_);
-  const Index line = along.taps * width;
-  const Index panel = problem_.group_inputs * width;
-  alignas(cache_line) std::array<float, 9 * widest_panel> plane;
-  alignas(cache_line) std::array<float, 18 * widest_panel> lines;
-  mix_({depth_.weigh[pass.pieces[depth_axis]].data() + (pass.point - deep.points.begin) * deep.taps, deep.taps, 1, taps,
-        down.taps * line, plane.data(), 0, lanes_, down.taps * line / lanes_});
-  mix_({height_.weigh[pass.pieces[height_axis]].data(), down.taps, down.points.size(), plane.data(), line, lines.data(),
-        line, lanes_, line / lanes_});
-  float* to = reinterpret_cast<float*>(part) + input * width;
-  for (Index row = 0; row < down.points.size(); ++row) {
-    mix_({across_.weigh[pass.pieces[width_axis]].data(), along.taps, along.points.size(), lines.data() + row * line,
-          width, to + row * along.points.size() * panel, panel, lanes_, width / lanes_});
-  }
+  const WinogradCut::Piece down = piece_on(height_axis), across = piece_on(width_axis);
+  const Index slices = pass.taps / (down.taps * across.taps);
+  weigh_({taps,
+          depth_.weigh[pass.pieces[depth_axis]].data() + (pass.point - piece_on(depth_axis).points.begin) * slices,
+          slices, shifted({0, down.taps}, down.slot), shifted({0, across.taps}, across.slot), pass.live,
+          chunk.inputs.size(), ceil_div(chunk.columns.size(), lanes_), panels, pitch});
 }
 
 }  // namespace tilewright::detail

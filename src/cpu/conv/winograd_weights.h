@@ -8,7 +8,8 @@
 
 namespace tilewright::detail {
 
-/// One axis of a Winograd tile: outputs = interpolate @ ((evaluate @ inputs) * (weigh @ taps)). Matrices are row-major.
+/// The depth axis of a Winograd tile: outputs = interpolate @ ((evaluate @ inputs) * (weigh @ taps)). Matrices are
+/// row-major.
 struct WinogradMatrices {
   using Matrix = std::array<float, most_mixed * most_mixed>;
 
@@ -23,15 +24,19 @@ struct WinogradMatrices {
 struct WinogradPass {
   Index point;
   PerAxis<std::size_t> pieces;
-  Index plane_points;  ///< those that have a weight
-  Index before;        ///< the same, in all earlier passes
+  LivePoints live;
+  Index points;         ///< those that are live
+  Index points_before;  ///< in all earlier passes
+  Index taps;           ///< that it reads
+  Index taps_before;    ///< equal for passes that read the same taps
 };
 
-/// The transformed weight. For each group, pass and panel of output channels, it has one *part*: the panels of the
-/// pass's points.
+/// The weight, as a *part* for each group, pass and panel of output channels. A part is taken in chunks of input
+/// channels. It holds either a panel for each point, or only the taps, which passes share and transform as they run.
+/// That is an eighth of the bytes for a cube of three taps, and gives the same bits.
 class WinogradWeights final : public Packing {
  public:
-  WinogradWeights(const ConvProblem& problem, const Kernels& kernels, const WinogradCuts& cuts);
+  WinogradWeights(const ConvProblem& problem, const Kernels& kernels, const WinogradCuts& cuts, bool holds_points);
 
   [[nodiscard]] std::string key() const override;
   [[nodiscard]] Index size() const override;
@@ -41,31 +46,40 @@ class WinogradWeights final : public Packing {
   [[nodiscard]] std::span<const WinogradPass> passes_at(Index point) const;
   /// The output channels in each panel but the last.
   [[nodiscard]] Index width() const { return width_; }
-  [[nodiscard]] Index part_size(Index points, Index columns) const {
-    return points * problem_.group_inputs * round_up(columns, lanes_) * word_size;
-  }
+  /// The bytes that find() needs.
+  [[nodiscard]] Index buffer_size() const;
 
-  /// Returns a part from the packed weight, or makes it in `buffer`.
-  const float* find(const ConvWorker& worker, Index group, const WinogradPass& pass, Range columns,
-                    std::byte* buffer) const;
+  struct Chunk {
+    Index group;
+    const WinogradPass& pass;
+    Range columns;  ///< one panel
+    Range inputs;
+  };
+  /// Sets the panels, which are in the packed weight or are made in `buffer`, and the weights that come after them.
+  void find(const ConvWorker& worker, const Chunk& chunk, std::byte* buffer, PointProductArgs& args) const;
 
  private:
-  [[nodiscard]] Index offset_of(Index group, const WinogradPass& pass, Index column) const;
-  /// Writes a row of `columns`, in whole vectors, for each tap of the pass's pieces.
-  void read_taps(std::byte* weight, Index group, const WinogradPass& pass, Index input, Range columns,
-                 float* taps) const;
-  /// From those rows, fills in one input channel of a part.
-  void transform(const float* taps, const WinogradPass& pass, Index input, Index columns, std::byte* part) const;
+  [[nodiscard]] Index panel_pitch(Index inputs, Index columns) const;
+  /// In floats, of one point or tap, for the first `inputs` and the first `columns`.
+  [[nodiscard]] Index unit_size(Index inputs, Index columns) const;
+  [[nodiscard]] Index offset_of(const Chunk& chunk) const;
+  void read_taps(std::byte* weight, const Chunk& chunk, float* taps) const;
+  void weigh(const Chunk& chunk, const float* taps, float* panels, Index pitch) const;
+  /// Calls visit(some of the chunk, its taps, its offset in a panel), for a few input channels at a time.
+  template <class Visit>
+  void for_each_few(std::byte* weight, const Chunk& chunk, const Visit& visit) const;
 
   const ConvProblem& problem_;
   const WinogradCuts& cuts_;
   Isa isa_;
   Index lanes_;
   Index width_;
-  WinogradMatrices depth_, height_, across_;
+  bool holds_points_;
+  WinogradMatrices depth_;
   std::vector<WinogradPass> passes_;  ///< by depth point
+  Index taps_ = 0;                    ///< that any pass reads
   Converter widen_;
-  void (*mix_)(const MixArgs&);
+  void (*weigh_)(const WeighArgs&);
 };
 
 }  // namespace tilewright::detail

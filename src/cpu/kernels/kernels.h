@@ -49,6 +49,30 @@ struct LeftRows {
   Index steps = 0;
   Index segments = 1;
   const Index* segment_starts = nullptr;  ///< null for one segment at 0
+  const Index* segment_steps = nullptr;   ///< where each begins in the panel; null if they follow each other
+};
+
+/// result = activation((sums + bias) * scale + offset + addend). The pointers are per column and may be null.
+struct Epilogue {
+  [[nodiscard]] bool is_empty() const {
+    return bias == nullptr && scale == nullptr && offset == nullptr && activation.kind == Activation::Kind::none;
+  }
+  [[nodiscard]] Epilogue from(Index column) const {
+    const auto moved = [column](const float* values) { return values == nullptr ? nullptr : values + column; };
+    return {moved(static_cast<const float*>(bias)), moved(scale), moved(offset), activation};
+  }
+
+  const void* bias = nullptr;  ///< of the sums' type
+  const float* scale = nullptr;
+  const float* offset = nullptr;
+  Activation activation{};
+};
+
+/// How a kernel turns float32 sums into results while they are in registers, with the bits of a FinishKernel.
+struct Finishing {
+  Epilogue epilogue;    ///< its values can be read in whole vectors
+  const float* addend;  ///< may be null, or the same rows as `to`
+  float* to;
 };
 
 /// sums = left @ panel, or sums += that. A *panel* holds one word per column for each step, with the columns padded to
@@ -66,6 +90,11 @@ struct MultiplyArgs {
   Lookahead* lookahead;     ///< may be null
   void* rounded = nullptr;  ///< if given, the new sums go here as Multiplier::rounded_type, and not to `sums`
   Index rounded_pitch = 0;
+  // The rest is for floats, and for a left side that has row_starts.
+  const Index* sums_starts = nullptr;    ///< of each row, in place of the pitch
+  const Finishing* finishing = nullptr;  ///< if given, the new sums go there, and not to `sums`
+  const Index* addend_starts = nullptr;
+  const Index* to_starts = nullptr;
 };
 
 /// Builds panel steps from row-major bfloat16 or int8, padding with zeros. `width` is a whole number of vectors.
@@ -96,22 +125,6 @@ struct Multiplier {
   void (*write_header)(void* panel, Index steps, Index width);
   /// Runs the multiply instructions in registers and returns the number of operations done.
   double (*spin)(Index rounds);
-};
-
-/// result = activation((sums + bias) * scale + offset + addend). The pointers are per column and may be null.
-struct Epilogue {
-  [[nodiscard]] bool is_empty() const {
-    return bias == nullptr && scale == nullptr && offset == nullptr && activation.kind == Activation::Kind::none;
-  }
-  [[nodiscard]] Epilogue from(Index column) const {
-    const auto moved = [column](const float* values) { return values == nullptr ? nullptr : values + column; };
-    return {moved(static_cast<const float*>(bias)), moved(scale), moved(offset), activation};
-  }
-
-  const void* bias = nullptr;  ///< of the sums' type
-  const float* scale = nullptr;
-  const float* offset = nullptr;
-  Activation activation{};
 };
 
 /// Applies an epilogue and rounds once to the kernel's output type. `to` may be `sums` if its elements have 32 bits.
@@ -158,23 +171,30 @@ struct DepthwiseArgs {
 using DepthwiseKernel = void (*)(const DepthwiseArgs&);
 
 inline constexpr Index most_depthwise_taps = 512;
+inline constexpr int depthwise_pixels = 8;
 
-/// A depthwise convolution of one slice of outputs, which reads its input in place. `sums` gets a row for each output,
-/// in whole vectors.
+/// A depthwise convolution of one slice of outputs, which reads its input in place. The results have a row for each
+/// output.
 struct DepthwiseSliceArgs {
   /// Output i reads the inputs first + i * stride + tap * dilation. Those outside the extent are left out.
   struct Along {
     Index first, outputs, stride, taps, dilation, extent, pitch;
   };
 
+  struct Pitches {
+    Index line, pixel;
+  };
+
   const float* const* slices;  ///< under each depth tap; null for one outside
   Index depth_taps;
   Along down;
-  Along across;  ///< of 1, 3, 5 or 7 taps, at stride 1 or 2 and dilation 1
+  Along across;  ///< of up to 7 taps, at stride 1 or 2 and dilation 1
   Index channels;
   const float* weights;  ///< for each depthwise_width channels, a row per tap in the order depth, width, height
-  float* sums;
-  Index sums_pitch;
+  Finishing finishing;
+  Pitches addend;
+  Pitches to;
+  Lookahead* lookahead;  ///< takes a turn for each tile of depthwise_pixels and one vector
 };
 using DepthwiseSliceKernel = void (*)(const DepthwiseSliceArgs&);
 

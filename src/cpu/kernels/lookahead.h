@@ -17,26 +17,36 @@ struct Lookahead {
   /// A turn is about this many steps of a full register tile.
   static constexpr Index turn_steps = 16;
 
-  [[gnu::always_inline]] void take_turn() {
-    for (Index line = 0; line < lines_per_turn && next != last; ++line) {
-      __builtin_prefetch(next->begin, 0, 2);
-      next->begin += cache_line;
-      if (next->begin >= next->end) ++next;
-    }
-  }
+  [[gnu::always_inline]] void take_turn() { fetch(lines_per_turn); }
 
-  /// Takes a turn if one is due. Returns how many of `steps` to take before asking again.
+  /// Takes any turns that are due. Returns how many of `steps` to take before asking again.
   [[gnu::always_inline]] Index advance(Index steps) {
     if (next == last) return steps;
-    if (steps > turn_steps * 3 / 2) steps = turn_steps;
-    for (steps_to_turn -= steps; steps_to_turn < 0; steps_to_turn += turn_steps) take_turn();
+    if (steps > most_steps) steps = most_steps * 2 / 3;
+    owed += steps * lines_per_turn;
+    fetch(owed / turn_steps);
+    owed %= turn_steps;
     return steps;
+  }
+
+  [[gnu::always_inline]] void fetch(Index lines) {
+    for (Span* span = next; lines > 0 && span != last; next = ++span) {
+      const std::byte* at = span->begin;
+      const std::byte* const end = span->end;
+      do {
+        __builtin_prefetch(at, 0, 2);
+        at += cache_line;
+      } while (--lines > 0 && at < end);
+      span->begin = at;
+      if (at < end) return;
+    }
   }
 
   Span* next = nullptr;
   Span* last = nullptr;
   Index lines_per_turn = 0;
-  Index steps_to_turn = 0;
+  Index most_steps = 0;  ///< between two calls of advance()
+  Index owed = 0;        ///< lines times turn_steps
 };
 
 }  // namespace tilewright::detail

@@ -13,8 +13,8 @@ namespace tilewright::detail {
 inline constexpr float winograd_near = 11.0F / 16;
 inline constexpr float winograd_far = 1.5F;
 
-/// Vectors from one tile's points to the next one's. It is odd so that tiles fall in different cache sets.
-inline constexpr Index tile_pitch = 37;
+/// Sums start afresh after this many input channels, which keeps a panel in the level 1 cache and the error small.
+inline constexpr Index winograd_chunk = 64;
 
 inline constexpr Index most_mixed = 8;
 
@@ -33,7 +33,7 @@ struct MixArgs {
 };
 
 /// Evaluates lines of float32 slices, read in place with their channels next to each other. Each value first becomes
-/// activation((value + bias) * scale + offset), if there is a scale. Lanes past `channels` are zero. It may work in
+/// activation((value + bias) * scale + offset), if there is a scale. Lanes past `channels` are finite. It may work in
 /// place.
 struct MixSlicesArgs {
   const float* matrix;  ///< WinogradMatrices::evaluate, whose symmetry it uses; null keeps the rows as they are
@@ -42,45 +42,73 @@ struct MixSlicesArgs {
   const float* from;    ///< the first of those
   Index from_pitch;
   Index from_step;
-  Index channels;  ///< at most a vector
+  Index channels;
   const float* bias;
   const float* scale;
   const float* offset;  ///< may be null
   Activation activation;
   float* to;
   Index to_pitch;
-  Index vectors;
+  Index block_pitch;  ///< in `to`, from one vector of channels to the next
+  Index pixels;
 };
 
-/// Between a plane of pixels and its tiles' points, in row-major order. Input tiles overlap by two pixels.
+/// The points of a plane that have a weight. The others' products are zero.
+struct LivePoints {
+  Range down;
+  Range across;
+};
+
+/// Between a plane of pixels and its tiles' points. Both are in row-major order, and at each point the tiles' vectors
+/// follow each other. Input tiles overlap by two pixels.
 struct PlaneArgs {
   float* plane;
   Index line_pitch;
   float* points;
+  Index point_pitch;
   Index tile_rows;
   Index tile_columns;
+  LivePoints live;  ///< only these are written by a forward transform
 };
 
-/// For each point: sums = left @ panel, where rows are tiles. A panel has `depth` steps of `vectors` vectors.
+/// From the taps of a piece of the kernel to a panel for each live point, at one depth point.
+struct WeighArgs {
+  const float* taps;  ///< for each of `channels`, a row of `vectors` for each tap, in row-major order
+  const float* depth_factors;
+  Index depth_taps;
+  Range down;  ///< the slots that have a tap, in a filter of three
+  Range across;
+  LivePoints live;
+  Index channels;
+  Index vectors;
+  float* panels;
+  Index panel_pitch;
+};
+
+/// For each point: sums = left @ panel, where rows are tiles. At a point, `left` and `sums` have a vector for each row
+/// of one block of channels, and then for those of the next. A panel has `depth` steps of `vectors` vectors.
 struct PointProductArgs {
   const float* left;
+  Index left_pitch;  ///< from point to point, like the other two
   const float* panels;
+  Index panel_pitch;
   float* sums;
-  Index block_pitch;  ///< from one block of channels to the next, in `left` and in `sums`
-  Index span;         ///< the points on each axis
-  Range down;         ///< those that have a panel. The others' products are zero
-  Range across;
+  Index sums_pitch;
+  Index span;  ///< the points on each axis
+  LivePoints live;
   bool accumulate;
   Index rows;
   Index depth;
-  Range channels;  ///< the steps that are summed; they start on a whole block
-  Index vectors;   ///< at most those of Multiplier::max_columns
+  Index vectors;        ///< at most those of Multiplier::max_columns
+  const float* coming;  ///< weights to prefetch meanwhile, at any address
+  Index coming_floats;
   Lookahead* lookahead;
 };
 
 struct PlaneTransforms {
   void (*forward)(const PlaneArgs&);
   void (*backward)(const PlaneArgs&);
+  void (*weigh)(const WeighArgs&);
 };
 
 struct WinogradKernels {

@@ -24,6 +24,7 @@ void note_params(Problem& problem, const Conv3dSpec& spec) {
   problem.note("activation=" + describe(spec.activation));
   if (spec.algorithm == ConvAlgorithm::direct) problem.note("direct");
   if (spec.algorithm == ConvAlgorithm::winograd) problem.note("winograd");
+  if (spec.packing_share > 0) problem.note("small weight");
 }
 
 /// Draws the padding, and input extents that give up to `most_outputs` on each axis.
@@ -62,7 +63,8 @@ Conv3dConfig parameters_of(const Conv3dSpec& spec) {
           .input_format = spec.input_format,
           .weight_format = spec.weight_format,
           .output_format = spec.output_format,
-          .algorithm = spec.algorithm};
+          .algorithm = spec.algorithm,
+          .packing_share = spec.packing_share};
 }
 
 }  // namespace
@@ -164,6 +166,7 @@ Conv3dSpec draw_winograd_conv3d(Random& random) {
   Conv3dSpec spec = draw_extents(random, weight, params, most_outputs);
   spec.data = Data::reals;
   spec.algorithm = ConvAlgorithm::winograd;
+  spec.packing_share = random.pick({0, 1});  // 1 favours a weight that is transformed as it is used
   return spec;
 }
 
@@ -229,6 +232,11 @@ Conv3dProblem conv3d_problem(Random& random, const Conv3dSpec& spec) {
     const AddedNorm added = add_norm(draws, *spec.input_norm, *x.values);
     config.input_norm = added.norm;
     input = added.values.activated(added.norm.activation);
+    // A CPU with a bfloat16 multiply rounds the norm's results for it, as the norm by itself would.
+    if (x.desc->dtype == DType::bf16 && w.desc->dtype == DType::bf16 && output.dtype() == DType::bf16) {
+      for (int64_t i = 0; i < input.values.size(); ++i)
+        input.slack[i] += 0x1p-8 * (std::abs(input.values[i]) + input.slack[i]);
+    }
   } else {
     for (const char* name : {"norm_statistics", "gamma", "beta"}) problem.add_input(name, DType::f32, {});
   }

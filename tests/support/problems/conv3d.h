@@ -24,6 +24,7 @@ struct Conv3dSpec {
   Activation activation{};
   bool statistics = false;
   std::optional<NormSpec> input_norm{};
+  double packing_share = 0;
 };
 
 /// Those shapes and parameters, with any formats, data and algorithm.

@@ -57,6 +57,7 @@ class VolumeOutput {
   VolumeOutput(TensorDraws& draws, Format format);
 
   [[nodiscard]] const reference::Storage& storage() const { return storage_; }
+  [[nodiscard]] DType dtype() const { return dtype_; }
   /// Adds an input that is the very same view as the output, so its desc is the one that add() returns.
   Operand add_in_place(const std::string& name, const Array& logical);
   Operand add_residual(Residual residual, const Shape& shape, Data data, std::optional<DType> dtype);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/finish.h"
 
 namespace tilewright::detail {
 namespace {
@@ -57,15 +57,14 @@ template <class V>
 class DepthwiseSlice {
  public:
   static void run(const DepthwiseSliceArgs& args) {
-    with_constant<4>((args.across.taps + 1) / 2, [&](auto half) {
-      constexpr int span = 2 * half() - 1;
-      args.across.stride == 1 ? all_tiles<span, 1>(args) : all_tiles<span, 2>(args);
+    with_constant<7>(args.across.taps, [&](auto span) {
+      args.across.stride == 1 ? all_tiles<span(), 1>(args) : all_tiles<span(), 2>(args);
     });
   }
 
  private:
   using F = typename V::F;
-  static constexpr int pixels = 8;
+  static constexpr int pixels = depthwise_pixels;
 
   /// An input line that an output line reads, and where the weights of its first tap lie.
   struct Row {
@@ -81,8 +80,10 @@ class DepthwiseSlice {
     unsigned inside;  ///< a bit for each pixel
     const float* weights;
     Index tap_pitch;
-    float* sums;
-    Index sums_pitch;
+    const DepthwiseSliceArgs& args;
+    Index lane;
+    Index addend;  ///< offsets of the first pixel
+    Index to;
     Index outputs;
   };
 
@@ -110,15 +111,19 @@ class DepthwiseSlice {
                   before(args.across.extent) & ~before(0),
                   args.weights,
                   tap_pitch,
-                  args.sums + (line * args.across.outputs + left) * args.sums_pitch,
-                  args.sums_pitch,
+                  args,
+                  0,
+                  line * args.addend.line + left * args.addend.pixel,
+                  line * args.to.line + left * args.to.pixel,
                   args.across.outputs - left};
-        for (Index lane = 0; lane < args.channels; lane += V::lanes, tile.first += V::lanes, tile.sums += V::lanes) {
+        for (Index lane = 0; lane < args.channels; lane += V::lanes, tile.first += V::lanes) {
+          args.lookahead->take_turn();
+          tile.lane = lane;
           tile.weights =
               args.weights + lane / depthwise_width * args.depth_taps * span * tap_pitch + lane % depthwise_width;
           if (lane + V::lanes > args.channels) {
             one_tile<span, stride, true>(tile, V::part(args.channels - lane));
-          } else if (tile.inside + 1 == 1U << reach) {
+          } else if (tile.inside + 1 == 1U << reach && tile.outputs >= pixels) {
             one_tile<span, stride, false>(tile, All{});
           } else {
             one_tile<span, stride, true>(tile, All{});
@@ -133,9 +138,8 @@ class DepthwiseSlice {
   [[gnu::noinline]] static void one_tile(const Tile& tile, auto which) {
     const Index pitch = tile.pitch;
     const unsigned inside = tile.inside;
-    F sums[pixels];
-    TILEWRIGHT_UNROLL
-    for (F& sum : sums) sum = F{};
+    F sums[pixels][1];
+    each_of<pixels>([&](int x) TILEWRIGHT_LAMBDA { sums[x][0] = F{}; });
     for (const Row* row = tile.rows; row != tile.end; ++row) {
       F weight[span];
       TILEWRIGHT_UNROLL
@@ -152,17 +156,23 @@ class DepthwiseSlice {
         TILEWRIGHT_UNROLL
         for (int k = 0; k < span; ++k) {
           if (x >= k && (x - k) % stride == 0 && x - k < pixels * stride)
-            sums[(x - k) / stride] = V::fma(value, weight[k], sums[(x - k) / stride]);
+            sums[(x - k) / stride][0] = V::fma(value, weight[k], sums[(x - k) / stride][0]);
         }
       }
     }
-    float* to = tile.sums;
-    const Index sums_pitch = tile.sums_pitch;
-    const Index outputs = tile.outputs;
-    TILEWRIGHT_UNROLL
-    for (int x = 0; x < pixels; ++x) {
-      if (x < outputs) Float32<V>::store(to + x * sums_pitch, sums[x], All{});
-    }
+    const Finishing& finishing = tile.args.finishing;
+    const auto each_sum = [&, outputs = tile.outputs](auto* at, Index step, const auto& visit) TILEWRIGHT_LAMBDA {
+      each_of<pixels>([&](int x) TILEWRIGHT_LAMBDA {
+        if (!at_edge || x < outputs) visit(at + x * step, sums[x][0]);
+      });
+    };
+    finish_tile<V>(sums, finishing.epilogue, tile.lane, [&]() TILEWRIGHT_LAMBDA {
+      if (finishing.addend == nullptr) return;
+      each_sum(finishing.addend + tile.addend + tile.lane, tile.args.addend.pixel,
+               [&](const float* at, F& sum) TILEWRIGHT_LAMBDA { sum += Float32<V>::load(at, which); });
+    });
+    each_sum(finishing.to + tile.to + tile.lane, tile.args.to.pixel,
+             [&](float* at, F sum) TILEWRIGHT_LAMBDA { Float32<V>::store(at, sum, which); });
   }
 };
 

@@ -83,6 +83,46 @@ class Finish {
   }
 };
 
+/// `count` is a multiple of 4.
+template <class V>
+[[gnu::noinline]] void activate_staged(typename V::F* staged, int count, const Activation& activation) {
+  for (; count > 0; count -= 4, staged += 4) {
+    typename V::F values[4] = {staged[0], staged[1], staged[2], staged[3]};
+    activate<V>(values, activation);
+    each_of<4>([&](int i) TILEWRIGHT_LAMBDA { staged[i] = values[i]; });
+  }
+}
+
+/// An epilogue, on a register tile whose first column is `column`. add() adds any addend.
+template <class V, int rows, int vectors>
+TILEWRIGHT_INLINE void finish_tile(typename V::F (&sums)[rows][vectors], const Epilogue& epilogue, Index column,
+                                   const auto& add) {
+  using F = typename V::F;
+  constexpr int count = rows * vectors;
+  const auto each_sum = [&](const auto& visit) TILEWRIGHT_LAMBDA {
+    each_of<count>([&](int at) TILEWRIGHT_LAMBDA { visit(sums[at % rows][at / rows], at); });
+  };
+  const auto apply = [&](const void* values, const auto& op) TILEWRIGHT_LAMBDA {
+    if (values == nullptr) return;
+    each_sum([&](F& sum, int at) TILEWRIGHT_LAMBDA {
+      sum = op(sum, Float32<V>::load(static_cast<const float*>(values) + column + at / rows * V::lanes, All{}));
+    });
+  };
+  apply(epilogue.bias, [](F sum, F bias) TILEWRIGHT_LAMBDA { return sum + bias; });
+  apply(epilogue.scale, [](F sum, F scale) TILEWRIGHT_LAMBDA { return sum * scale; });
+  apply(epilogue.offset, [](F sum, F offset) TILEWRIGHT_LAMBDA { return sum + offset; });
+  add();
+  if (epilogue.activation.kind == Activation::Kind::relu) {
+    each_sum([](F& sum, int) TILEWRIGHT_LAMBDA { sum = V::max(V::splat(0), sum); });
+  } else if (epilogue.activation.kind != Activation::Kind::none) {
+    F staged[(count + 3) / 4 * 4];
+    each_of<(count + 3) / 4 * 4>(
+        [&](int at) TILEWRIGHT_LAMBDA { staged[at] = at < count ? sums[at % rows][at / rows % vectors] : F{}; });
+    activate_staged<V>(staged, (count + 3) / 4 * 4, epilogue.activation);
+    each_sum([&](F& sum, int at) TILEWRIGHT_LAMBDA { sum = staged[at]; });
+  }
+}
+
 template <class V>
 FinishKernel requantize_kernel(DType to) {
   if (to == DType::i8) return Finish<V, LeftInteger<V, std::int8_t>, true>::run;

@@ -6,7 +6,7 @@
 //   step(sums, a, b)      adds the products of the words in `a` and `b`, lane by lane
 #pragma once
 
-#include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/finish.h"
 
 namespace tilewright::detail {
 namespace {
@@ -91,16 +91,11 @@ class Product {
     plain,   ///< one segment, evenly spaced rows, and a panel that stays in the level 1 cache
   };
 
-  template <int rows, int vectors, Walk walk>
-  [[gnu::noinline]] static void one_tile(const MultiplyArgs& args, Index first_row) {
-    tile<rows, vectors, walk>(args, first_row);
-  }
-
   /// A short tile costs little more than setting it up, which is why these share that.
-  template <int rows, int vectors>
-  [[gnu::noinline]] static void plain_tiles(const MultiplyArgs& given, Index end) {
-    const MultiplyArgs args = given;
-    for (Index row = 0; row < end; row += rows) tile<rows, vectors, Walk::plain>(args, row);
+  template <int rows, int vectors, Walk walk>
+  [[gnu::noinline]] static void tiles(const MultiplyArgs& given, Index row, Index end) {
+    const std::conditional_t<walk == Walk::plain, MultiplyArgs, const MultiplyArgs&> args = given;
+    for (; row < end; row += rows) tile<rows, vectors, walk>(args, row);
   }
 
   template <int rows, int vectors, Walk kind>
@@ -157,38 +152,48 @@ class Product {
     } else {
       for (Index segment = 0; segment < left.segments; ++segment) {
         const Index start = left.segment_starts != nullptr ? left.segment_starts[segment] : 0;
+        if (can_list && left.segment_steps != nullptr)
+          panel = static_cast<const Word*>(args.panel) + left.segment_steps[segment] * panel_pitch;
         walk(start, start + left.steps, take_step);
       }
     }
 
     const Index last = args.columns - (width - lanes);
-    const auto each_sum = [&]<class T>(T* first, Index pitch, const auto& visit) TILEWRIGHT_LAMBDA {
-      T* at = first + first_row * pitch;
-      TILEWRIGHT_UNROLL
-      for (int r = 0; r < rows; ++r, at += pitch) {
+    const auto each_sum = [&]<class T>(T* first, Index pitch, const Index* starts,
+                                       const auto& visit) TILEWRIGHT_LAMBDA {
+      const auto each_row = [&](auto last_lanes) TILEWRIGHT_LAMBDA {
         TILEWRIGHT_UNROLL
-        for (int v = 0; v < vectors; ++v) {
-          if (v + 1 < vectors || (!V::has_masks && last == lanes)) {
-            visit(at + v * lanes, sums[r][v], All{});
-          } else {
-            visit(at + v * lanes, sums[r][v], V::part(last));
-          }
+        for (int r = 0; r < rows; ++r) {
+          T* at = first + (can_list && !plain && starts != nullptr ? starts[first_row + r] : (first_row + r) * pitch);
+          TILEWRIGHT_UNROLL
+          for (int v = 0; v + 1 < vectors; ++v) visit(at + v * lanes, sums[r][v], All{});
+          visit(at + (vectors - 1) * lanes, sums[r][vectors - 1], last_lanes);
         }
-      }
+      };
+      !V::has_masks&& last == lanes ? each_row(All{}) : each_row(V::part(last));
     };
-    if (args.accumulate) {
-      each_sum(static_cast<Word*>(args.sums), args.sums_pitch,
-               [](const void* at, Sums& sum, auto which)
-                   TILEWRIGHT_LAMBDA { sum += as<Sums>(V::template load<4>(at, which)); });
-    }
+    const auto add = [](const void* at, Sums& sum, auto which)
+                         TILEWRIGHT_LAMBDA { sum += as<Sums>(V::template load<4>(at, which)); };
+    auto* to = static_cast<Word*>(args.sums);
+    const Index* to_starts = args.sums_starts;
+    if (args.accumulate) each_sum(to, args.sums_pitch, to_starts, add);
     if constexpr (Dot::rounded_type != DType::i32 && !listed) {
       if (args.rounded != nullptr) {
-        return each_sum(static_cast<std::uint16_t*>(args.rounded), args.rounded_pitch,
+        return each_sum(static_cast<std::uint16_t*>(args.rounded), args.rounded_pitch, nullptr,
                         [](std::uint16_t* at, Sums sum, auto which)
                             TILEWRIGHT_LAMBDA { Dot::Rounded::store(at, sum, which); });
       }
     }
-    each_sum(static_cast<Word*>(args.sums), args.sums_pitch,
+    if constexpr (can_list && !plain) {
+      if (const Finishing* finishing = args.finishing) {
+        finish_tile<V>(sums, finishing->epilogue, 0, [&]() TILEWRIGHT_LAMBDA {
+          if (finishing->addend != nullptr) each_sum(finishing->addend, 0, args.addend_starts, add);
+        });
+        to = reinterpret_cast<Word*>(finishing->to);
+        to_starts = args.to_starts;
+      }
+    }
+    each_sum(to, args.sums_pitch, to_starts,
              [](void* at, Sums sum, auto which) TILEWRIGHT_LAMBDA { V::template store<4>(at, as<I>(sum), which); });
   }
 
@@ -203,24 +208,25 @@ class Product {
   static void multiply(const MultiplyArgs& args) {
     with_constant<V::max_vectors>((args.columns + lanes - 1) / lanes, [&](auto vectors) {
       constexpr int most = V::max_rows(vectors());
-      Index row = 0;
-      const LeftRows& given = args.left;
-      if (given.row_starts == nullptr && given.segment_starts == nullptr && args.rows >= 2 * most &&
-          given.steps <= most_plain_steps) {
-        row = args.rows % most == 0 ? args.rows : (args.rows / most - 1) * most;
-        plain_tiles<most, vectors()>(args, row);
+      constexpr int wide = vectors();
+      const LeftRows& left = args.left;
+      const auto run = [&](auto height, Index row, Index end) {
+        if (can_list && left.steps == 1 && left.segments > 1 && left.segment_steps == nullptr)
+          return tiles < height(), wide, can_list ? Walk::listed : Walk::any > (args, row, end);
+        tiles<height(), wide, Walk::any>(args, row, end);
+      };
+      // The last two tiles share their rows evenly, since a very low tile cannot hide the multiplier's latency.
+      Index row = args.rows % most == 0 ? args.rows : (args.rows > most ? (args.rows / most - 1) * most : 0);
+      if (row > most && left.row_starts == nullptr && left.segment_starts == nullptr &&
+          left.steps <= most_plain_steps) {
+        tiles<most, wide, Walk::plain>(args, 0, row);
+      } else if (row > 0) {
+        run(std::integral_constant<int, most>(), 0, row);
       }
       while (row < args.rows) {
-        // The last two tiles share their rows evenly, since a very low tile cannot hide the multiplier's latency.
-        const Index left = args.rows - row;
-        const Index rows = left >= 2 * most ? most : (left > most ? (left + 1) / 2 : left);
-        with_constant<most>(rows, [&](auto height) {
-          if (can_list && args.left.steps == 1 && args.left.segments > 1) {
-            one_tile<height(), decltype(vectors)::value, can_list ? Walk::listed : Walk::any>(args, row);
-          } else {
-            one_tile<height(), decltype(vectors)::value, Walk::any>(args, row);
-          }
-        });
+        const Index rest = args.rows - row;
+        const Index rows = rest > most ? (rest + 1) / 2 : rest;
+        with_constant<most>(rows, [&](auto height) { run(height, row, row + rows); });
         row += rows;
       }
     });
