@@ -23,7 +23,7 @@ EVERYTHING := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
 INSTALL = -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 PYTEST = OMP_WAIT_POLICY=passive $(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 4
 
-.PHONY: run segment test test-all test-cpp soak bench bench-scans gpu-check lint format clean package everything configure-all
+.PHONY: run segment test test-all test-cpp soak bench bench-deployed bench-scans gpu-check lint format clean package everything configure-all
 .NOTPARALLEL:
 
 run: package
@@ -59,7 +59,10 @@ soak: configure-all package .venv-torch/stamp
 # bench/README.md describes ARGS.
 bench: package
 	@$(MAKE) --no-print-directory -C bench BUILD=$(abspath $(BUILD)) PYTHON=$(BIN)/python
-	$(if $(value ARGS),,@$(MAKE) --no-print-directory bench-scans)
+	$(if $(value ARGS),,@$(MAKE) --no-print-directory bench-deployed bench-scans)
+
+bench-deployed: package .venv-torch/stamp
+	OMP_NUM_THREADS=2 .venv-torch/bin/python -m bench.deployed $(value ARGS)
 
 bench-scans: package .venv-torch/stamp
 	.venv-torch/bin/python -m bench.scans $(value ARGS)

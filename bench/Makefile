@@ -38,7 +38,8 @@ $(RIVALS)/ready:
 $(RIVALS)/models-ready: $(RIVALS)/ready
 	$(RIVALS)/bin/python -c 'import torchvision' 2>/dev/null || $(CONDA) install --yes --quiet --prefix $(RIVALS) \
 		--override-channels --channel conda-forge pytorch-cpu torchvision
-	$(RIVALS)/bin/python -m pip install --quiet dynamic-network-architectures einops monai pytorchvideo safetensors timm
+	$(RIVALS)/bin/python -m pip install --quiet diffusers dynamic-network-architectures einops monai pytorchvideo \
+		safetensors timm transformers
 	touch $@
 
 $(OUT)/%.o: workers/%.cc workers/serve.h

@@ -36,6 +36,11 @@ def cases() -> list[Case]:
     others = [network(name, (1, 1, 64, 64, 64), (1, 2, 64, 64, 64)) for name in ("vnet", "highresnet", "mednext")]
     others.append(network("x3d-s", (1, 3, 13, 160, 160), (1, 400)))
     result += [replace(case, contenders=CONTENDERS[:2]) for case in others]
+    result += [
+        network("nnunet-2d", (1, 1, 512, 512), (1, 3, 512, 512)),
+        network("sd-decoder", (1, 4, 32, 32), (1, 3, 256, 256)),
+        network("resnet-50", (1, 3, 224, 224), (1, 1000)),
+    ]
     for batch in (1, 8):
         floats = network("swin-t", (batch, 3, 224, 224), (batch, 1000), f"/batch{batch}")
         # The rivals may take any precision here, so OpenVINO's default is one of its routes.
@@ -56,19 +61,21 @@ MODEL = Family(
     "Whole models",
     cases,
     (
-        Target("nnU-Net against PyTorch", "nnunet", "speedup over PyTorch", each=2.5),
-        Target("nnU-Net against OpenVINO and ONNX Runtime", "nnunet", "speedup over runtimes", each=3.5),
-        Target("nnU-Net against itself with a tuned malloc", "nnunet", "slowdown against tuned malloc", each=1.05),
-        Target("nnU-Net's peak memory against PyTorch's", "nnunet", "memory against PyTorch", each=0.75),
+        Target("nnU-Net against PyTorch", "nnunet/", "speedup over PyTorch", each=2.5),
+        Target("nnU-Net against OpenVINO and ONNX Runtime", "nnunet/", "speedup over runtimes", each=3.5),
+        Target("nnU-Net against itself with a tuned malloc", "nnunet/", "slowdown against tuned malloc", each=1.05),
+        Target("nnU-Net's peak memory against PyTorch's", "nnunet/", "memory against PyTorch", each=0.75),
         Target("The other 3-D networks against the best rival", "resenc|segresnet|unetr|r3d", each=1.5),
         Target(
             "Compiled and exported against optimize",
-            "nnunet|resenc|segresnet|unetr|r3d",
+            "nnunet/|resenc|segresnet|unetr|r3d",
             "slowdown when compiled",
             each=1.1,
         ),
         Target("VNet, HighResNet and MedNeXt against PyTorch", "vnet|highres|mednext", each=2.5),
         Target("X3D-S against PyTorch", "x3d", each=1.3),
+        Target("2-D nnU-Net and Stable Diffusion's decoder against the best rival", "nnunet-2d|sd-dec", each=1.5),
+        Target("ResNet-50 against the best rival", "resnet-50", each=1),
         Target("Swin-T in float32 against PyTorch", "swin-t.*f32", "speedup over PyTorch", each=1.5),
         Target("Swin-T in int8 against PyTorch in float32", "int8", "model's speedup over baseline", each=4),
         Target("Swin-T in int8 against any rival in any precision", "int8", each=1.3),

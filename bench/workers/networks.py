@@ -24,7 +24,7 @@ def build(name: str) -> Any:
     """Each package is imported only for its own network, so that it counts in no other's memory."""
     torch.manual_seed(0)
     match name:
-        case "nnunet" | "resenc":
+        case "nnunet" | "resenc" | "nnunet-2d":
             from dynamic_network_architectures.architectures.unet import PlainConvUNet, ResidualEncoderUNet
 
             common = {
@@ -41,7 +41,14 @@ def build(name: str) -> Any:
                 "nonlin": nn.LeakyReLU,
                 "nonlin_kwargs": {"inplace": True},
             }
-            if name == "nnunet":
+            if name == "nnunet-2d":
+                common |= {
+                    "n_stages": 8,
+                    "features_per_stage": (32, 64, 128, 256, *[512] * 4),
+                    "strides": (1, *[2] * 7),
+                }
+                common |= {"conv_op": nn.Conv2d, "norm_op": nn.InstanceNorm2d}
+            if name != "resenc":
                 network = PlainConvUNet(**common, n_conv_per_stage=2, n_conv_per_stage_decoder=2)
             else:
                 network = ResidualEncoderUNet(
@@ -65,10 +72,28 @@ def build(name: str) -> Any:
             from pytorchvideo.models.x3d import create_x3d
 
             network = create_x3d(input_clip_length=13, input_crop_size=160, head_activation=None)
-        case "swin-t":
+        case "swin-t" | "swin2-t":
             from timm import create_model
 
-            network = create_model("swin_tiny_patch4_window7_224")
+            network = create_model("swin_tiny_patch4_window7_224" if name == "swin-t" else "swinv2_tiny_window8_256")
+        case "resnet-50" | "mobilenet-v2" | "convnext-t":
+            from torchvision.models import convnext_tiny, mobilenet_v2, resnet50
+
+            network = {"resnet-50": resnet50, "mobilenet-v2": mobilenet_v2, "convnext-t": convnext_tiny}[name]()
+        case "swin2sr":
+            from transformers import Swin2SRConfig, Swin2SRForImageSuperResolution
+
+            network = Swin2SRForImageSuperResolution(Swin2SRConfig())
+        case "sd-decoder":
+            from diffusers import AutoencoderKL
+
+            blocks = {"down_block_types": ("DownEncoderBlock2D",) * 4, "up_block_types": ("UpDecoderBlock2D",) * 4}
+            vae = AutoencoderKL(**blocks, block_out_channels=(128, 256, 512, 512), layers_per_block=2)
+            network = nn.Sequential(vae.post_quant_conv, vae.decoder)
+        case "Wan" | "HunyuanVideo" | "CogVideoX" | "LTXVideo":
+            import diffusers
+
+            network = getattr(diffusers, f"AutoencoderKL{name}")()
         case _:
             raise ValueError(f"no network is named {name}")
     return network.eval()
@@ -110,12 +135,16 @@ def prepare(network: Any, form: str) -> Callable[[Any], Any]:
     return lambda x: network(x)
 
 
+def peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
+
+
 def print_peak_memory(name: str, form: str, shape: Shape) -> None:
     run = prepare(build(name), form)
     with torch.inference_mode():
         for _ in range(2):
             run(torch.rand(shape))
-    print(1024 * int(re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]))
+    print(peak_bytes())
 
 
 def export(name: str, form: str, shape: Shape) -> None:

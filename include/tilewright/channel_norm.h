@@ -22,6 +22,7 @@ struct ChannelNormConfig {
   double eps = 1e-5;
   Activation activation{};
   Isa isa = Isa::automatic;
+  bool eps_is_least = false;  ///< the mean of the squares is raised to eps, and not increased by it
 };
 
 struct ChannelNormArgs {

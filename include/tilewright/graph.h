@@ -48,8 +48,8 @@ struct ConvOptions {
   std::optional<Fingerprint> identity{};
 };
 
-/// Each call adds a node and gives its value. A value is [N,C] and then any spatial axes, of a float type, and has the
-/// type of its node's first operand. Only inputs and outputs have strides.
+/// Each call adds a node and gives its value. A value has the float type of its node's first operand. Convolutions,
+/// resamplings and norms over space take [N,C] and then spatial axes. Only inputs and outputs have strides.
 ///
 /// No call that adds a node throws for bad arguments. Planning the Network does, and names the first faulty node.
 /// A tensor that a node is given must stay as it is until then.
@@ -89,6 +89,8 @@ class Graph {
                    int axis = 1);
   Value rms_norm(Value x, const ConstTensor& gamma = {}, const ConstTensor& beta = {}, double eps = 1e-5, int axis = 1);
   Value softmax(Value x, int axis = 1);
+  /// x / max(the length of x along the axis, eps), as torch.nn.functional.normalize.
+  Value normalize(Value x, int axis = 1, double eps = 1e-12);
 
   Value activate(Value x, const Activation& activation);
   /// `slopes` is [C] or [1].
@@ -103,8 +105,16 @@ class Graph {
   Value adaptive_pool(Value x, const AdaptivePooling& pooling) { return resample(x, pooling); }
   Value resize(Value x, const Resizing& resizing) { return resample(x, resizing); }
   Value pad(Value x, const Padding& padding) { return resample(x, padding); }
-  /// Along the channels. The parts are of one type.
-  Value concatenate(const std::vector<Value>& parts);
+  /// The parts are of one type.
+  Value concatenate(const std::vector<Value>& parts, int axis = 1);
+
+  // Views, as in NumPy. They cost nothing, unless a reshape joins axes that lie apart.
+  /// `range` lies within the axis, and `step` is positive.
+  Value slice(Value x, int axis, Range range, std::int64_t step = 1);
+  Value permute(Value x, const Dims& order);
+  Value reshape(Value x, const Dims& shape);
+  /// Repeats axes of extent 1. `shape` has as many axes as x.
+  Value expand(Value x, const Dims& shape);
 
   /// Names a node in errors and in Network::steps(), and returns its value. A node is otherwise named by its kind and
   /// number, as in "conv 3".

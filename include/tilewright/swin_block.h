@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 
@@ -10,6 +11,18 @@
 #include "tilewright/windows.h"
 
 namespace tilewright {
+
+/// What version 2 of the block changes. Its LayerNorms come after the branches, so the layers need none:
+///
+///   y = x + norm(projection(attention(qkv(x))))
+///   output = y + norm(second(activation(first(y))))
+///
+/// A score is the cosine of the angle between q and k, times its head's scale and the block's.
+struct SwinVersion2 {
+  TensorDesc head_scales{};  ///< [heads]
+  TensorDesc norms{};        ///< [4,H]: gamma and beta after the attention, then after the MLP
+  std::array<double, 2> eps{1e-5, 1e-5};
+};
 
 /// A whole Swin block, a few windows at a time, with no intermediate tensor:
 ///
@@ -33,12 +46,16 @@ struct SwinBlockConfig {
   std::optional<double> scale{};  ///< of the scores; 1 / sqrt(H / heads) if not given
   bool roll_first = false;
   Activation activation = Activation::Kind::gelu;
+  std::optional<SwinVersion2> version2{};  ///< with it, `scale` is 1 if not given
+  double mask = -100;                      ///< added to the scores between tokens that the shift has brought together
 };
 
 struct SwinBlockArgs {
   ConstTensor x{};
   ConstTensor bias{};
   Tensor output{};
+  ConstTensor head_scales{};  ///< these two are for version 2
+  ConstTensor norms{};
 };
 
 /// One for the input of each layer, after its LayerNorm.

@@ -181,6 +181,15 @@ Value prelu(OwningGraph& self, Value x, handle weight) {
   return self.graph.prelu(x, self.keep(call, "weight", weight));
 }
 
+Value slice(OwningGraph& self, Value x, int axis, std::int64_t start, std::int64_t stop, std::int64_t step) {
+  return self.graph.slice(x, axis, {start, stop}, step);
+}
+
+template <Value (Graph::*method)(Value, const Dims&)>
+Value view(OwningGraph& self, Value x, handle dims) {
+  return (self.graph.*method)(x, Call("graph").dims("dims", dims));
+}
+
 template <BinaryOp op>
 Value combine(OwningGraph& self, Value a, Value b) {
   return self.graph.combine(op, a, b);
@@ -235,8 +244,18 @@ const Definition definition([](nb::module_& module) {
            "`padding` has a number or a pair for each spatial axis, outermost first.")
       .def(
           "concatenate",
-          [](OwningGraph& self, const std::vector<Value>& parts) { return self.graph.concatenate(parts); }, "parts"_a,
-          "Along axis 1.")
+          [](OwningGraph& self, const std::vector<Value>& parts, int axis) {
+            return self.graph.concatenate(parts, axis);
+          },
+          "parts"_a, "axis"_a = 1)
+      .def("slice", slice, "x"_a, "axis"_a, "start"_a, "stop"_a, "step"_a = 1, "The bounds lie within the axis.")
+      .def("permute", view<&Graph::permute>, "x"_a, "dims"_a)
+      .def("reshape", view<&Graph::reshape>, "x"_a, "dims"_a)
+      .def("expand", view<&Graph::expand>, "x"_a, "dims"_a, "Repeats axes of extent 1, to give this shape.")
+      .def(
+          "normalize",
+          [](OwningGraph& self, Value x, int axis, double eps) { return self.graph.normalize(x, axis, eps); }, "x"_a,
+          "axis"_a = 1, "eps"_a = 1e-12)
       .def(
           "name",
           [](OwningGraph& self, Value named, std::string text) { return self.graph.name(named, std::move(text)); },

@@ -19,7 +19,8 @@ void run_observed(Call& call, const SwinBlock& plan, const SwinBlockArgs& args, 
 nb::object swin_block(nb::handle x, nb::handle qkv, nb::handle projection, nb::handle first, nb::handle second,
                       nb::handle heads, nb::handle size, nb::handle window, nb::handle shift, nb::handle bias,
                       nb::handle scale, nb::handle roll_first, nb::handle activation, nb::handle observe,
-                      nb::handle out_dtype, nb::handle out) {
+                      nb::handle out_dtype, nb::handle out, nb::handle head_scales, nb::handle norms, nb::handle eps,
+                      nb::handle mask) {
   Call call("swin_block");
   const ConstTensor input = call.input("x", x);
   const OptionalInput added = call.optional_input("bias", bias);
@@ -32,11 +33,21 @@ nb::object swin_block(nb::handle x, nb::handle qkv, nb::handle projection, nb::h
                          .heads = call.integer("heads", heads),
                          .scale = read_scale(call, scale),
                          .activation = read_activation(call, "activation", activation)};
+  const OptionalInput scales = call.optional_input("head_scales", head_scales);
+  const OptionalInput vectors = call.optional_input("norms", norms);
+  if (scales.desc && vectors.desc) {
+    const nb::tuple both = call.items(eps);
+    if (both.size() != 2) call.argument("eps", eps).fail_type("a pair of numbers");
+    config.version2 = {*scales.desc, *vectors.desc, {call.real("eps", both[0]), call.real("eps", both[1])}};
+  } else if (scales.desc || vectors.desc) {
+    call.argument("norms", norms).fail("and head_scales must be given together");
+  }
+  config.mask = call.real("mask", mask);
   read_windows(call, {size, window, shift, roll_first}, config);
   const Output y = call.output(out, {config.x.dtype, config.x.shape}, out_dtype);
   config.output = y.desc();
   const auto plan = call.uncached_plan<SwinBlock>(config);
-  const SwinBlockArgs args{input, added.tensor, y.tensor};
+  const SwinBlockArgs args{input, added.tensor, y.tensor, scales.tensor, vectors.tensor};
   observe.is_none() ? call.run(plan, args) : run_observed(call, plan, args, observe);
   return call.result(y);
 }
@@ -46,9 +57,12 @@ const Definition definition([](nb::module_& module) {
       "swin_block", swin_block, "x"_a, "qkv"_a, "projection"_a, "first"_a, "second"_a, nb::kw_only(), "heads"_a,
       "size"_a, "window"_a, "shift"_a = 0, "bias"_a = nb::none(), "scale"_a = nb::none(), "roll_first"_a = false,
       "activation"_a.none() = "gelu", "observe"_a = nb::none(), "out_dtype"_a = nb::none(), "out"_a = nb::none(),
+      "head_scales"_a = nb::none(), "norms"_a = nb::none(), "eps"_a = nb::make_tuple(1e-5, 1e-5), "mask"_a = -100.0,
       "A whole Swin block on x [B,tokens,H] or [B,*size,H], with no intermediate tensor.\n\n"
       "The four Layers may be float or int8; `qkv` and `first` carry the LayerNorms. `observe` is a Calibration\n"
-      "for each layer, which is shown that layer's input. `out` may be `x`.");
+      "for each layer, which is shown that layer's input. `out` may be `x`.\n\n"
+      "`head_scales` [heads] and `norms` [4,H] make it version 2: cosine attention, and a LayerNorm with that\n"
+      "gamma, beta and `eps` after each branch.");
 });
 
 }  // namespace

@@ -46,6 +46,8 @@ class PointwiseRoutine final : public Routine {
     const bool transposes = std::ranges::any_of(
         matrices_, [](const Matrix& matrix) { return std::abs(matrix.columns.inner().stride) > 1; });
     columns_ = even_piece(matrices_[2].columns.extent(), transposes ? 64 : tile_floats, 16);
+    const Level across = matrices_[2].columns.inner();
+    keeps_rows_ = across.stride == 1 && across.extent > 1 && across.extent % columns_ != 1;
   }
 
   [[nodiscard]] std::string_view name() const override { return "elementwise"; }
@@ -61,15 +63,19 @@ class PointwiseRoutine final : public Routine {
       const Range rows = piece_of(all_rows, height, at.whole);
       const Range columns = piece_of(all_columns, columns_, at.rest);
       const Index pitch = columns.size();
+      const Block output = matrices_[2].block(operands.data[2], rows, columns);
       alignas(cache_line) std::array<float, tile_floats> a;
+      if (operands.data[1] == nullptr && keeps_rows_) {
+        const FloatRows from = widen_a_.floats(matrices_[0].block(operands.data[0], rows, columns), a.data(), pitch);
+        return scatter_({reinterpret_cast<std::byte*>(from.data), from.pitch}, {.activation = activation_}, output);
+      }
       widen_a_.gather(matrices_[0].block(operands.data[0], rows, columns), a.data(), pitch);
       if (operands.data[1] != nullptr) {
         alignas(cache_line) std::array<float, tile_floats> b;
         widen_b_.gather(matrices_[1].block(operands.data[1], rows, columns), b.data(), pitch);
         combine_({op_, a.data(), b.data(), rows.size() * pitch});
       }
-      scatter_({reinterpret_cast<std::byte*>(a.data()), pitch}, {.activation = activation_},
-               matrices_[2].block(operands.data[2], rows, columns));
+      scatter_({reinterpret_cast<std::byte*>(a.data()), pitch}, {.activation = activation_}, output);
     });
   }
 
@@ -81,7 +87,8 @@ class PointwiseRoutine final : public Routine {
   Scatter scatter_;
   CombineKernel combine_;
   std::array<Matrix, 3> matrices_{};
-  Index columns_ = 0;  // per tile
+  Index columns_ = 0;        // per tile
+  bool keeps_rows_ = false;  // the scatter does not overwrite its sums, so they may be the operand itself
 };
 
 }  // namespace

@@ -8,6 +8,12 @@
 
 namespace tilewright::detail {
 
+/// A negative one counts from the end.
+inline int checked_axis(const Dims& shape, int axis) {
+  require(axis >= -shape.size() && axis < shape.size(), "axis ", axis, " does not exist in a value of shape ", shape);
+  return axis < 0 ? axis + shape.size() : axis;
+}
+
 struct Draft {
   /// Adds the node that make() returns, after any that it adds itself. If it throws, a faulty node takes that place.
   template <class Make>

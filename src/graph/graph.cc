@@ -1,6 +1,8 @@
 // Checks each node's arguments and infers its shape.
 #include "tilewright/graph.h"
 
+#include <cmath>
+
 #include "core/tensor_checks.h"
 #include "graph/draft.h"
 #include "ops/activation.h"
@@ -34,11 +36,6 @@ void check_vector(std::string_view name, const ConstTensor& tensor, Index channe
 Index check_volume(const TensorDesc& x) {
   require(x.rank() >= 2 && x.rank() <= 5, "x must be [N,C] and up to three spatial axes, got shape ", x.shape);
   return x.shape[1];
-}
-
-Index check_axis(const TensorDesc& x, int axis) {
-  require(axis >= -x.rank() && axis < x.rank(), "axis ", axis, " does not exist in a value of shape ", x.shape);
-  return x.shape[axis < 0 ? axis + x.rank() : axis];
 }
 
 void check_scaling(const ConstTensor& gamma, const ConstTensor& beta, double eps, Index channels) {
@@ -97,13 +94,15 @@ Node normalization(const Draft& draft, Value x, const Normalization& norm) {
   return made;
 }
 
-Node channel_norm(const Draft& draft, Value x, const node::ChannelNorm& norm) {
-  check_scaling(norm.gamma, norm.beta, norm.eps, check_axis(draft.desc_of(x), norm.axis));
+Node channel_norm(const Draft& draft, Value x, node::ChannelNorm norm) {
+  const Dims& shape = draft.desc_of(x).shape;
+  norm.axis = checked_axis(shape, norm.axis);
+  check_scaling(norm.gamma.tensor, norm.beta.tensor, norm.eps, shape[norm.axis]);
   return unary(draft, norm, x);
 }
 
 Node constant_of(const ConstTensor& tensor) {
-  return {node::Constant{tensor}, {}, {tensor.desc().dtype, tensor.desc().shape}};
+  return {node::Constant{{tensor}}, {}, {tensor.desc().dtype, tensor.desc().shape}};
 }
 
 }  // namespace
@@ -193,17 +192,28 @@ Value Graph::batch_norm(Value x, const ConstTensor& mean, const ConstTensor& var
 }
 
 Value Graph::layer_norm(Value x, const ConstTensor& gamma, const ConstTensor& beta, double eps, int axis) {
-  return draft_->add("layer_norm", [&] { return channel_norm(*draft_, x, {false, axis, gamma, beta, eps}); });
+  return draft_->add("layer_norm", [&] { return channel_norm(*draft_, x, {false, axis, {gamma}, {beta}, eps}); });
 }
 
 Value Graph::rms_norm(Value x, const ConstTensor& gamma, const ConstTensor& beta, double eps, int axis) {
-  return draft_->add("rms_norm", [&] { return channel_norm(*draft_, x, {true, axis, gamma, beta, eps}); });
+  return draft_->add("rms_norm", [&] { return channel_norm(*draft_, x, {true, axis, {gamma}, {beta}, eps}); });
 }
 
 Value Graph::softmax(Value x, int axis) {
   return draft_->add("softmax", [&] {
-    check_axis(draft_->desc_of(x), axis);
+    checked_axis(draft_->desc_of(x).shape, axis);
     return unary(*draft_, node::Softmax{axis}, x);
+  });
+}
+
+Value Graph::normalize(Value x, int axis, double eps) {
+  return draft_->add("normalize", [&] {
+    const Dims& shape = draft_->desc_of(x).shape;
+    require(eps >= 0, "eps must not be negative, got ", eps);
+    const Index channels = shape[checked_axis(shape, axis)];
+    const auto count = static_cast<double>(std::max<Index>(1, channels));
+    const Held gain = hold({static_cast<float>(1 / std::sqrt(count))}, {DType::f32, {channels}, {0}});
+    return channel_norm(*draft_, x, {true, axis, gain, {}, eps * eps / count, true});
   });
 }
 
@@ -256,23 +266,24 @@ Value Graph::resample(Value x, const Resampling& resampling) {
   });
 }
 
-Value Graph::concatenate(const std::vector<Value>& parts) {
+Value Graph::concatenate(const std::vector<Value>& parts, int axis) {
   return draft_->add("concatenate", [&] {
     require(!parts.empty(), "it needs at least one part");
     const TensorDesc& first = draft_->desc_of(parts[0]);
-    check_volume(first);
+    const int along = checked_axis(first.shape, axis);
     Dims shape = first.shape;
-    Index channels = 0;
+    Index total = 0;
     for (const Value part : parts) {
       const TensorDesc& desc = draft_->desc_of(part);
-      shape[1] = check_volume(desc);
+      if (along < desc.rank()) shape[along] = desc.shape[along];
       require_type(desc.dtype == first.dtype, "the parts must be of one type, got ", first.dtype, " and ", desc.dtype);
-      require(desc.shape == shape, "the parts may differ only in their channels, got shapes ", first.shape, " and ",
+      require(desc.shape == shape, "the parts may differ only ",
+              along == 1 ? "in their channels" : join("on axis ", axis), ", got shapes ", first.shape, " and ",
               desc.shape);
-      channels = checked_add(channels, shape[1]);
+      total = checked_add(total, shape[along]);
     }
-    shape[1] = channels;
-    Node made = unary(*draft_, node::Concatenate{}, parts[0], shape);
+    shape[along] = total;
+    Node made = unary(*draft_, node::Concatenate{along}, parts[0], shape);
     for (const Value part : std::span(parts).subspan(1)) made.operands.push_back(draft_->id_of(part));
     return made;
   });

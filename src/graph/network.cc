@@ -39,7 +39,7 @@ Placing place(const Nodes& nodes) {
   Placing best(nodes, copied);
   for (NodeId id = nodes.all.size(); id-- > 0;) {
     if (best.size - best.places.live_bytes <= std::max(worth_a_copy, best.places.live_bytes / 8)) break;
-    if (nodes.all[id].as<node::Concatenate>() == nullptr) continue;
+    if (const auto* joins = nodes.all[id].as<node::Concatenate>(); joins == nullptr || joins->axis != 1) continue;
     copied.push_back(std::ranges::min(nodes.all[id].operands));
     if (Placing other(nodes, copied); other.size + worth_a_copy < best.size) {
       best = std::move(other);
@@ -57,16 +57,18 @@ std::shared_ptr<const Schedule> plan(const Draft& draft, const NetworkOptions& o
   schedule->chosen_isa = kernels_for(options.isa).isa;
   Nodes nodes = draft.nodes;
   prune(nodes);
+  // The strides of a constant's copy may differ, and layouts follow from them.
+  for (Node& each : nodes.all) {
+    if (auto* constant = each.as<node::Constant>(); constant != nullptr && !options.borrows)
+      *constant = {copy_of(constant->tensor)};
+  }
   for (const auto rewrite : rewrites) {
     rewrite(nodes);
     prune(nodes);
   }
   schedule->constants.resize(nodes.all.size());
   for (NodeId id = 0; id < nodes.all.size(); ++id) {
-    if (auto* constant = nodes.all[id].as<node::Constant>()) {
-      schedule->constants[id] = options.borrows ? Held{constant->tensor} : copy_of(constant->tensor);
-      constant->tensor = schedule->constants[id].tensor;
-    }
+    if (const auto* constant = nodes.all[id].as<node::Constant>()) schedule->constants[id] = *constant;
   }
   Placing placing = place(nodes);
   Places& places = placing.places;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/integers.h"
+#include "graph/held.h"
 #include "tilewright/conv_transpose3d.h"
 #include "tilewright/graph.h"
 
@@ -43,9 +44,7 @@ struct Input {
   std::size_t position;
 };
 
-struct Constant {
-  ConstTensor tensor;
-};
+struct Constant : Held {};
 
 /// In three dimensions, whatever the rank of its values.
 struct Convolve {
@@ -78,22 +77,42 @@ struct Resample {
 
 struct ChannelNorm {
   bool rms;
-  int axis;
-  ConstTensor gamma;
-  ConstTensor beta;
+  int axis;  ///< not negative
+  Held gamma;
+  Held beta;
   double eps;
+  bool eps_is_least = false;
 };
 
 struct Softmax {
   int axis;
 };
 
-struct Concatenate {};
+struct Concatenate {
+  int axis;  ///< not negative
+};
+
+/// A view. Index i on axis a of its value is index starts[a] + i * steps[a] on axis order[a] of its operand.
+struct Select {
+  /// All of a value of that rank, as it is.
+  explicit Select(int rank);
+
+  /// Its layout, and the offset of its first element, given those of the operand.
+  [[nodiscard]] TensorDesc of(const TensorDesc& operand, const Dims& shape) const;
+  [[nodiscard]] Index offset_in(const TensorDesc& operand) const;
+
+  Dims order;
+  Dims starts;
+  Dims steps;
+};
+
+/// A view, once choose_layouts() has put a copy before any that needs one.
+struct Reshape {};
 
 }  // namespace node
 
 using Operation = std::variant<node::Input, node::Constant, node::Convolve, node::Pass, node::Combine, node::Resample,
-                               node::ChannelNorm, node::Softmax, node::Concatenate>;
+                               node::ChannelNorm, node::Softmax, node::Concatenate, node::Select, node::Reshape>;
 
 /// value = activation(operation(input_activation(input_norm(operands))) + residual)
 struct Node {
@@ -106,7 +125,10 @@ struct Node {
     return std::get_if<Kind>(&operation);
   }
 
-  [[nodiscard]] bool is_computed() const { return as<node::Input>() == nullptr && as<node::Constant>() == nullptr; }
+  [[nodiscard]] bool is_view() const { return as<node::Select>() != nullptr || as<node::Reshape>() != nullptr; }
+  [[nodiscard]] bool is_computed() const {
+    return as<node::Input>() == nullptr && as<node::Constant>() == nullptr && !is_view();
+  }
   /// Whether it has a convolution's gather and scatter, and so can fuse all that a node can, and write statistics.
   [[nodiscard]] bool slides() const {
     const auto* conv = as<node::Convolve>();
@@ -128,6 +150,9 @@ struct Node {
   Activation input_activation{};
   std::optional<NodeId> residual{};
   Activation activation{};
+  // These are set by choose_layouts().
+  TensorDesc layout{};     ///< the value's, if it lies by itself
+  bool is_pinned = false;  ///< a Reshape relies on those strides
 };
 
 struct GraphOutput {
@@ -146,10 +171,19 @@ struct Nodes {
     return counts;
   }
 
+  /// The value whose memory a view shares. Any other value is its own.
+  [[nodiscard]] NodeId root_of(NodeId id) const {
+    while (all[id].is_view()) id = all[id].operands[0];
+    return id;
+  }
+
   std::vector<Node> all;
   std::vector<TensorDesc> inputs;
   std::vector<GraphOutput> outputs;
 };
+
+/// The same elements in another shape, if strides can describe that.
+std::optional<TensorDesc> reshaped(const TensorDesc& desc, const Dims& shape);
 
 /// The word for it, such as "pool".
 std::string_view kind_of(const Resampling& resampling);

@@ -17,11 +17,11 @@ struct Buffer {
 };
 
 struct Place {
-  /// For a value's channels from `first` on.
-  [[nodiscard]] Place slice(Index first, Index channels) const {
+  /// For `count` indices of an axis, from `first` on.
+  [[nodiscard]] Place slice(int axis, Index first, Index count) const {
     Place part = *this;
-    part.offset += first * desc.strides[1] * size_of(desc.dtype);
-    part.desc.shape[1] = channels;
+    part.offset += first * desc.strides[axis] * size_of(desc.dtype);
+    part.desc.shape[axis] = count;
     return part;
   }
 
@@ -39,9 +39,9 @@ struct Places {
   Index live_bytes = 0;                          ///< see Network::live_bytes()
 };
 
-/// Values in the arena have their channels innermost. A part of a concatenation lies in its slice of the whole, and a
+/// Values in the arena have their nodes' layouts. A part of a concatenation lies in its slice of the whole, and a
 /// node overwrites an operand that nothing else needs, where its operator allows that. Buffers have no offsets yet.
-/// A part that is among `copied` lies by itself until its concatenation is made.
-Places choose_places(const Nodes& nodes, const std::vector<NodeId>& copied = {});
+/// A value that is among `copied` lies by itself, and is copied into any concatenation.
+Places choose_places(const Nodes& nodes, std::vector<NodeId> copied = {});
 
 }  // namespace tilewright::detail

@@ -83,6 +83,8 @@ class StepMaker {
 
   void operator()(const node::Input& /*input*/) const {}
   void operator()(const node::Constant& /*constant*/) const {}
+  void operator()(const node::Select& /*select*/) const {}
+  void operator()(const node::Reshape& /*reshape*/) const {}
 
   void operator()(node::Convolve conv) const {
     const Held weight = conv.weight.desc().is_dense() ? Held{conv.weight} : copy_of(conv.weight);
@@ -133,10 +135,10 @@ class StepMaker {
   }
 
   void operator()(const node::ChannelNorm& norm) const {
-    const Held gamma = keep(norm.gamma);
-    const Held beta = keep(norm.beta);
+    const Held gamma = norm.gamma.owner ? norm.gamma : keep(norm.gamma.tensor);
+    const Held beta = norm.beta.owner ? norm.beta : keep(norm.beta.tensor);
     const ChannelNorm plan({input_->desc, desc_of(gamma.tensor), desc_of(beta.tensor), output_->desc, norm.axis,
-                            norm.rms, norm.eps, node_.activation, options_.isa});
+                            norm.rms, norm.eps, node_.activation, options_.isa, norm.eps_is_least});
     add(norm.rms ? "rms_norm" : "layer_norm", plan,
         [plan, gamma, beta, input = input_, output = output_](const Frame& frame, const Step&) {
           plan.run({frame[input], gamma.tensor, beta.tensor, frame[output]}, frame.scratch, frame.threads);
@@ -150,12 +152,12 @@ class StepMaker {
     });
   }
 
-  void operator()(const node::Concatenate& /*concatenate*/) const {
+  void operator()(const node::Concatenate& joins) const {
     Index first = 0;
     for (const NodeId id : node_.operands) {
       const Place& part = places_.values[id];
-      const Place slice = output_->slice(first, part.desc.shape[1]);
-      first += part.desc.shape[1];
+      const Place slice = output_->slice(joins.axis, first, part.desc.shape[joins.axis]);
+      first += part.desc.shape[joins.axis];
       if (part != slice) {
         add_pointwise("copy", BinaryOp::add, part, {}, slice);
         steps_.back().summary.bytes = 2 * size_bytes(part.desc);

@@ -43,7 +43,7 @@ std::shared_ptr<const PlanImpl> plan(std::string_view name, RowsProblem problem,
 ChannelNorm::ChannelNorm(const ChannelNormConfig& config)
     : Plan(plan("channel_norm",
                 {config.input, config.output, config.axis, config.rms ? rms_norm : layer_norm, config.gamma,
-                 config.beta, config.eps, config.activation},
+                 config.beta, config.eps, config.activation, config.eps_is_least},
                 config.isa)) {}
 
 void ChannelNorm::run(const ChannelNormArgs& args, Workspace workspace, const Threads& threads) const {

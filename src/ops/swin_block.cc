@@ -1,9 +1,13 @@
 #include "tilewright/swin_block.h"
 
+#include <cmath>
+
 #include "core/check.h"
+#include "core/tensor_checks.h"
 #include "cpu/swin/routines.h"
 #include "ops/activation.h"
 #include "ops/layer.h"
+#include "ops/volume.h"
 #include "ops/windows.h"
 
 namespace tilewright {
@@ -34,14 +38,31 @@ std::shared_ptr<const PlanImpl> plan(const SwinBlockConfig& config) {
   const MapLayout x = checked_map("x", config.x, windows);
   const std::array<SharedLayer, 4> layers = checked_layers(config, x.channels);
   check_activation(config.activation);
-  const BlockProblem problem{
-      checked_attention(windows, config.heads, checked_head_size(x.channels, config.heads), config.scale, config.bias),
-      x, checked_output_map(config.output, windows, x.batch, x.channels), layers, config.activation};
-  return std::make_shared<PlanImpl>(name, layers[0]->kernels().isa,
-                                    std::vector<Parameter>{{"x", config.x, Parameter::read_in_place},
-                                                           {"bias", config.bias},
-                                                           {"output", config.output, Parameter::output}},
-                                    plan_block(problem));
+  const std::optional<SwinVersion2>& two = config.version2;
+  BlockProblem problem{checked_attention(windows, config.heads, checked_head_size(x.channels, config.heads),
+                                         two ? config.scale.value_or(1) : config.scale, config.bias),
+                       x,
+                       checked_output_map(config.output, windows, x.batch, x.channels),
+                       layers,
+                       config.activation,
+                       two};
+  problem.attention.mask = static_cast<float>(config.mask);
+  require(std::isfinite(problem.attention.mask), "mask must be finite, got ", config.mask);
+  if (two) {
+    check_shape("head_scales", two->head_scales, {config.heads});
+    check_float("head_scales", two->head_scales);
+    check_shape("norms", two->norms, {4, x.channels});
+    check_float("norms", two->norms);
+    for (const double eps : two->eps) check_affine({}, {}, eps, x.channels);
+  }
+  return std::make_shared<PlanImpl>(
+      name, layers[0]->kernels().isa,
+      std::vector<Parameter>{{"x", config.x, Parameter::read_in_place},
+                             {"bias", config.bias},
+                             {"output", config.output, Parameter::output},
+                             {"head_scales", two ? std::optional(two->head_scales) : std::nullopt},
+                             {"norms", two ? std::optional(two->norms) : std::nullopt}},
+      plan_block(problem));
 }
 
 }  // namespace
@@ -49,7 +70,7 @@ std::shared_ptr<const PlanImpl> plan(const SwinBlockConfig& config) {
 SwinBlock::SwinBlock(const SwinBlockConfig& config) : Plan(named(name, [&] { return plan(config); })) {}
 
 void SwinBlock::run(const SwinBlockArgs& args, Workspace workspace, const Threads& threads) const {
-  impl().run({args.x, args.bias, args.output}, workspace, threads);
+  impl().run({args.x, args.bias, args.output, args.head_scales, args.norms}, workspace, threads);
 }
 
 void SwinBlock::run(const SwinBlockArgs& args, const Threads& threads) const {
@@ -68,7 +89,7 @@ void SwinBlock::observe(const SwinBlockArgs& args, const SwinBlockCalibrations& 
               layer.inputs(), " channels, got ", all[index]->channels());
     }
     const BorrowedWorkspace workspace(this->workspace(threads).most);
-    const std::array<Argument, 3> arguments{args.x, args.bias, args.output};
+    const std::array<Argument, 5> arguments{args.x, args.bias, args.output, args.head_scales, args.norms};
     const Operands operands = impl().check(arguments, workspace.get());
     if (routine.problem().x.batch == 0) return;
     routine.observe(operands, workspace.get(), threads,

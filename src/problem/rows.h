@@ -20,6 +20,7 @@ struct RowsProblem {
   std::optional<TensorDesc> beta{};
   double eps = 0;
   Activation activation{};
+  bool eps_is_least = false;
 };
 
 }  // namespace tilewright::detail

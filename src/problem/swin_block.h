@@ -4,6 +4,7 @@
 
 #include "problem/attention.h"
 #include "problem/linear.h"
+#include "tilewright/swin_block.h"
 
 namespace tilewright::detail {
 
@@ -15,6 +16,7 @@ struct BlockProblem {
   MapLayout output;
   std::array<SharedLayer, 4> layers;
   Activation activation;
+  std::optional<SwinVersion2> version2;
 };
 
 }  // namespace tilewright::detail

@@ -60,7 +60,8 @@ TEST(Threads, CallersPoolGetsAllTheWork) {
     });
     planned.run(call);
     EXPECT_TRUE(problem.outputs_are_right());
-    if (calls == calls_before) return;
+    // A network's arena may still hold the values of the steps that are dropped.
+    if (calls == calls_before || planned.plan.algorithm() == "steps") return;
 
     // With a pool that drops its tasks, no other thread does their work.
     problem.poison_outputs();

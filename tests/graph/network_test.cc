@@ -39,6 +39,29 @@ TEST(Network, FusesNormsActivationsAndSums) {
             (Texts{"conv, statistics", "conv, input norm, input activation, residual, activation, BatchNorm"}));
 }
 
+TEST(Network, ViewsCostNothingUnlessTheyJoinAxesThatLieApart) {
+  Net net;
+  Graph& g = net.graph;
+  const Value clip = net.conv(g.input({f32, {1, 8, 3, 6, 6}}), 8);
+  const Value frames = g.reshape(g.permute(g.slice(clip, 2, {1, 3}), {0, 2, 1, 3, 4}), {2, 8, 6, 6});
+  const Value parts = g.reshape(net.conv(frames, 8), {2, 2, 2, 2, 6, 6});
+  g.output(net.conv(g.reshape(g.permute(parts, {0, 1, 4, 2, 5, 3}), {2, 2, 12, 12}), 8));
+  EXPECT_EQ(steps_of(g), (Texts{"conv", "conv", "copy", "conv"}));
+}
+
+TEST(Network, FindsTheOperationsThatModelsSpellOut) {
+  Net net;
+  Graph& g = net.graph;
+  const Value moved = g.permute(net.conv(g.input({f32, {1, 8, 3, 6, 6}}), 8), {0, 2, 3, 4, 1});
+  const Value scaled =
+      g.add(g.multiply(g.normalize(moved, -1), g.constant(net.weight({8}))), g.constant(net.weight({1})));
+  const Value back = g.permute(scaled, {0, 4, 1, 2, 3});
+  const Value x = g.multiply(back, g.activate(back, sigmoid));
+  const Value causal = g.concatenate({g.expand(g.slice(x, 2, {0, 1}), {1, 8, 2, 6, 6}), x}, 2);
+  g.output(g.conv(causal, net.weight({8, 8, 3, 3, 3}), {.padding = {0, 1, 1}}));
+  EXPECT_EQ(steps_of(g), (Texts{"conv", "rms_norm, activation", "conv, padding"}));
+}
+
 TEST(Network, DoesNotFuseAValueThatIsReadAgain) {
   Net net;
   const Value y = net.conv(net.graph.input({f32, {1, 8, 6, 6}}), 8);

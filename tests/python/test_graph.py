@@ -154,7 +154,8 @@ def test_a_network():
 
     stem = network.steps[0]
     assert (stem.name, stem.shape, stem.fused) == ("stem", y.shape, ["activation", "BatchNorm", "concatenation"])
-    assert len(modelled := network.time_steps(X, modelled_threads=16)) == len(network.steps) and min(modelled) > 0
+    assert len(modelled := network.time_steps(X, modelled_threads=16)) == len(network.steps)
+    assert min(modelled) > 0
     assert len(seconds := network.time_steps(X)) == len(network.steps)
     assert "ms" in network.describe(seconds).split()
     assert "stem" in str(network)

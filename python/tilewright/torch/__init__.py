@@ -1,6 +1,6 @@
 """Runs PyTorch models on Tilewright. Importing it imports PyTorch, and registers torch.ops.tilewright."""
 
-from tilewright.torch import _rules, _spatial_rules  # noqa: F401 (they register their rules)
+from tilewright.torch import _rules, _spatial_rules, _view_rules  # noqa: F401 (they register their rules)
 from tilewright.torch._clock import Profile
 from tilewright.torch._files import load, save
 from tilewright.torch._functional import backend

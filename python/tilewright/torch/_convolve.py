@@ -3,7 +3,8 @@
 import math
 import weakref
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +18,7 @@ from tilewright.torch._deferred import Recording, resolve, this_thread
 from tilewright.torch._derived import Cache, dense
 from tilewright.torch._geometry import Algorithm, Geometry
 from tilewright.torch._library import register
-from tilewright.torch._nodes import Node, Step, evaluate
+from tilewright.torch._nodes import Node, Source, Step, evaluate
 from tilewright.torch._record import new_result, resolve_others
 from tilewright.torch._replacement import run_now
 from tilewright.torch._settings import Settings
@@ -36,32 +37,47 @@ class Call(NamedTuple):
     fused: set[str] | None = None
 
 
-def _new_result(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, device: str = "cpu") -> Tensor:
+def _format(
+    x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, shape: Sequence[int]
+) -> torch.memory_format:
+    return convolution_format(x, weight, bias, math.prod(shape[1:]), geometry.aten_arguments)
+
+
+def _new_result(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     if not x.ndim == weight.ndim == (rank := len(geometry.stride) + 2):
         raise ValueError(f"x and weight must have {rank} axes, got shapes {tuple(x.shape)} and {tuple(weight.shape)}")
     shape = geometry.output_shape(x.shape, weight.shape)
-    layout = convolution_format(x, weight, bias, math.prod(shape[1:]), *geometry.aten_arguments())
-    return torch.empty(shape, dtype=x.dtype, device=device, memory_format=layout)
+    return torch.empty(shape, dtype=x.dtype, device="cpu", memory_format=_format(x, weight, bias, geometry, shape))
+
+
+@dataclass(eq=False)
+class Filters:
+    """Values that no longer change."""
+
+    weight: Tensor
+    bias: Tensor | None
+    identity: bytes
+
+    @staticmethod
+    def of(weight: Tensor, bias: Tensor | None, cache: Cache) -> "Filters":
+        def make() -> Filters:
+            # The model may change a weight before the work is done, so that is copied unless it is frozen.
+            own = dense(weight.detach())
+            kept = own if cache.trusts(weight) else own.clone()
+            return Filters(kept, None if bias is None else bias.detach().clone(), _fingerprint(own))
+
+        return cache.get("filters", (weight, bias), make)
+
+
+def _add(graph: tw.Graph, value: tw.Value, filters: Filters, geometry: Geometry, algorithm: Algorithm) -> tw.Value:
+    method = tw.Graph.conv_transpose if geometry.transposed else tw.Graph.conv
+    options = geometry.arguments()
+    return method(graph, value, filters.weight, filters.bias, **options, algorithm=algorithm, identity=filters.identity)
 
 
 def _step(source: Node, call: Call) -> Step:
-    def make() -> tuple[Tensor, Tensor | None, bytes]:
-        # The model may change a weight before the work is done, so that is copied unless it is frozen.
-        weight = dense(call.weight.detach())
-        bias = None if call.bias is None else call.bias.detach().clone()
-        return weight if call.cache.trusts(call.weight) else weight.clone(), bias, _fingerprint(weight)
-
-    weight, bias, identity = call.cache.get("filters", (call.weight, call.bias), make)
-    method = tw.Graph.conv_transpose if call.geometry.transposed else tw.Graph.conv
-    add = partial(
-        method,
-        weight=weight,
-        bias=bias,
-        **call.geometry.arguments(),
-        algorithm=call.settings.algorithm,
-        identity=identity,
-    )
-    return Step([source], add, call.name, call.settings.store, call.fused)
+    arguments = Filters.of(call.weight, call.bias, call.cache), call.geometry, call.settings.algorithm
+    return Step([source], _add, arguments, Source(call.name, call.settings, call.fused))
 
 
 def _convolve_now(x: Tensor, call: Call) -> Tensor:
@@ -69,15 +85,25 @@ def _convolve_now(x: Tensor, call: Call) -> Tensor:
     return evaluate(Node(out.shape, x.dtype, _step(Node.of(x), call)), (), out)
 
 
+_output_shape = lru_cache(maxsize=4096)(Geometry.output_shape)
+
+
+@lru_cache(maxsize=4096)
+def dense_strides(shape: Sequence[int], layout: torch.memory_format) -> Sequence[int]:
+    return tuple(torch.empty(shape, device="meta", memory_format=layout).stride())
+
+
 def _defer(recording: Recording, x: Tensor, call: Call) -> tuple[Node, Sequence[int]]:
-    like = _new_result(x, call.weight, call.bias, call.geometry, "meta")
-    return Node(like.shape, x.dtype, _step(recording.node_of(x), call)), like.stride()
+    shape = _output_shape(call.geometry, x.shape, call.weight.shape)
+    strides = dense_strides(shape, _format(x, call.weight, call.bias, call.geometry, shape))
+    recording.settings = call.settings
+    return Node(shape, x.dtype, _step(recording.node_of(x), call)), strides
 
 
-def convolve(x: Tensor, call: Call) -> Tensor:
+def convolve(x: Tensor, call: Call, is_unbatched: bool = False) -> Tensor:
     """The call has no obstacle, and its geometry has checked its shapes."""
     weight, bias, geometry, settings = call.weight, call.bias, call.geometry, call.settings
-    if x.ndim < weight.ndim:
+    if is_unbatched:
         return convolve(x.unsqueeze(0), call).squeeze(0)
     if torch.compiler.is_compiling():
         arguments = x, weight, bias, geometry.stride, geometry.padding, geometry.dilation, geometry.groups

@@ -5,6 +5,9 @@ result, but no memory yet. It records the operations that have a rule. When anyt
 call ends, it is *resolved*: the same object gets its values and becomes an ordinary tensor. That is how layers are
 fused and kept channels-last without tracing.
 
+A view of a deferred tensor is deferred too. It has a node of its own, and resolving it resolves its base, whose memory
+it then shares.
+
 Python reaches it through `__torch_function__`. C++ reaches it through a dispatch key that only deferred tensors have.
 Unlike `__torch_dispatch__`, that key also sees `other.data = tensor`, and can be taken off again.
 """
@@ -23,7 +26,8 @@ from torch import Tensor
 
 from tilewright.torch._ambient import privately
 from tilewright.torch._clock import timed
-from tilewright.torch._nodes import Node, copy_of, evaluate, evaluate_for_caller
+from tilewright.torch._nodes import Node, copied, evaluate, evaluate_for_caller
+from tilewright.torch._settings import Settings
 from tilewright.torch._tensors import class_of, tensors_in
 
 T = TypeVar("T")
@@ -62,6 +66,8 @@ class Recording:
     def __init__(self) -> None:
         self.lock = threading.RLock()  #: guards the nodes, which link to no other recording's
         self.waiting_bytes = 0
+        self.settings: Settings | None = None  #: of the last convolution
+        self.call = object()  #: stands for it, and keeps nothing alive
 
     def _entries(self) -> list[_Pending]:
         return [entry for entry in _pending.copy().values() if entry.recording is self]
@@ -74,27 +80,52 @@ class Recording:
         return alive
 
     def held(self, but: _Pending | None = None) -> list[Node]:
-        """The values of its tensors."""
-        return [entry.node for entry in self._entries() if entry is not but]
+        """The values of its tensors. A view's follows from that of its base."""
+        return [entry.node for entry in self._entries() if entry is not but and entry.base is None]
+
+    def evaluate(self, node: Node, out: Tensor | None = None) -> Tensor:
+        return evaluate(node, self.held(), out, self.call)
 
     def owns(self, tensor: Tensor) -> bool:
-        return (entry := _pending.get(id(tensor))) is not None and entry.recording is self and entry.is_deferred(tensor)
+        """Whether its node has its value. That of a view may be out of date once the base has memory."""
+        if (entry := _pending.get(id(tensor))) is None or entry.recording is not self:
+            return False
+        return entry.is_deferred(tensor) if entry.base is None else not entry.base[1].is_touched
 
-    def node_of(self, tensor: Tensor) -> Node:
+    def node_of(self, tensor: Tensor, inner: int | None = None) -> Node:
         """The present value of a tensor. An ordinary one is copied, because the model may change it afterwards."""
-        return _pending[id(tensor)].node if self.owns(tensor) else timed(privately, self._copy, tensor)
+        return _pending[id(tensor)].node if self.owns(tensor) else timed(privately, self._copy, tensor, inner)
 
-    def _copy(self, tensor: Tensor) -> Node:
+    def _copy(self, tensor: Tensor, inner: int | None) -> Node:
         if self.waiting_bytes > _MOST_WAITING_BYTES:
             self.waiting_bytes = 0
-            for waiting in filter(self.owns, self.tensors()):
-                evaluate(self.node_of(waiting), self.held())
+            for waiting in self.held():
+                self.evaluate(waiting)
         self.waiting_bytes += tensor.nbytes
-        return Node.of(copy_of(tensor))
+        return copied(tensor, inner)
+
+    @staticmethod
+    def is_shared(tensor: Tensor) -> bool:
+        """Whether one of its tensors is a view, or has one."""
+        entry = _pending[id(tensor)]
+        return entry.base is not None or any(view() is not None for view in entry.views)
 
     def assign(self, tensor: Tensor, node: Node) -> None:
-        """Gives one of its tensors a new value, as an in-place operation does."""
+        """Gives one of its tensors, which is not shared, a new value, as an in-place operation does."""
         _pending[id(tensor)].node = node
+
+    def _track(self, tensor: Tensor, node: Node, base: tuple[Tensor, _Pending] | None = None) -> Tensor:
+        _pending[id(tensor)] = _Pending(weakref.ref(tensor, partial(_pending.pop, id(tensor))), node, self, base)
+        return tensor
+
+    def new_view(self, of: Tensor, node: Node, strides: Sequence[int], offset: int) -> Tensor:
+        """`of` is one of its tensors, of no subclass."""
+        base = _pending[id(of)].base or (of, _pending[id(of)])
+        with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_KEY_SET):
+            view = of.as_strided(node.shape, strides, offset)
+        base[1].views += (weakref.ref(view),)
+        self._track(view, node, base).__class__ = _deferred_class(Tensor)
+        return view
 
     def new_tensor(self, node: Node, strides: Sequence[int], like: Tensor | None) -> Tensor:
         """`like` gives the class and the attributes."""
@@ -109,8 +140,7 @@ class Recording:
                 tensor.data = hollow  # All but Python's dispatch key comes along.
         if like is not None:
             tensor.__dict__ = like.__dict__
-        _pending[id(tensor)] = _Pending(weakref.ref(tensor, partial(_pending.pop, id(tensor))), node, self)
-        return tensor
+        return self._track(tensor, node)
 
 
 @dataclass(slots=True)
@@ -118,6 +148,9 @@ class _Pending:
     tensor: Callable[[], Tensor | None]
     node: Node
     recording: Recording
+    base: tuple[Tensor, _Pending] | None  #: of a view
+    views: tuple[Callable[[], Tensor | None], ...] = ()
+    storage: Any = None  #: for the views, once it is resolved
     is_touched: bool = False  #: by resolve(), which an interrupt may have stopped
 
     def is_deferred(self, tensor: Tensor) -> bool:
@@ -198,16 +231,23 @@ def _deferred_class(cls: Any) -> type[Tensor]:
 
 
 def _fill(tensor: Tensor, entry: _Pending) -> None:
-    node = entry.node
-    storage = evaluate_for_caller(node, entry.recording.held(but=entry), tensor.stride()).untyped_storage()
+    node, recording = entry.node, entry.recording
+    if entry.base is None:
+        entry.storage = evaluate_for_caller(
+            node, recording.held(but=entry), tensor.stride(), recording.call
+        ).untyped_storage()
+    storage = (entry.base[1] if entry.base else entry).storage
     with torch._C._InferenceMode(tensor.is_inference()), torch._C._ExcludeDispatchKeyGuard(_KEY_SET):
-        tensor.data = torch.empty(0, dtype=node.dtype, device="cpu").set_(storage, 0, node.shape, tensor.stride())
+        empty = torch.empty(0, dtype=node.dtype, device="cpu")
+        tensor.data = empty.set_(storage, tensor.storage_offset(), node.shape, tensor.stride())
 
 
 def resolve(tensor: T) -> T:
     """Returns its argument, which is no longer deferred. After an interrupt it can be called again."""
     if (entry := _pending.get(id(tensor))) is not None:
         with entry.recording.lock:
+            if entry.base:
+                resolve(entry.base[0])
             if entry.is_deferred(tensor):
                 entry.is_touched = True
                 timed(privately, _fill, tensor, entry)

@@ -27,6 +27,8 @@ _entries = WeakIdKeyDictionary()
 
 
 def dense(tensor: Tensor) -> Tensor:
+    if tensor.ndim not in (4, 5):
+        return tensor.contiguous()
     layout = torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
     return tensor if tensor.is_contiguous() or tensor.is_contiguous(memory_format=layout) else tensor.contiguous()
 

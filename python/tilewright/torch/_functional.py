@@ -1,4 +1,5 @@
-"""Models with no layers to replace: exported programs, the graphs of torch.compile, and TorchScript.
+"""Modules with no layers to replace: exported programs, the graphs of torch.compile, TorchScript, and layers that call
+PyTorch's convolutions by themselves.
 
 They run as they are, while their calls of PyTorch's convolutions and linear layers are intercepted. From there on they
 are recorded as any model is.
@@ -14,92 +15,16 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tilewright.torch._ambient import OwnMode, privately
-from tilewright.torch._convolve import Call, convolve
+from tilewright.torch._ambient import privately
+from tilewright.torch._calls import READERS, Taking, take
 from tilewright.torch._deferred import intercepting, resolve
-from tilewright.torch._derived import Cache
-from tilewright.torch._geometry import MisfitError, geometry_of, require
-from tilewright.torch._linear import linear, linear_misfit
 from tilewright.torch._replacement import Operator, Scope
 from tilewright.torch._settings import Settings
 from tilewright.torch._swin_graph import Rewritten, with_swin_blocks
 from tilewright.torch._tensors import carries_metadata, tensors_in
-
-aten = torch.ops.aten
-
-# Each gives the input, the weight, the bias, and the arguments of geometry_of() after the kernel.
-
-
-def _plain(
-    input: Any, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: Any = 1
-) -> Any:
-    return input, weight, bias, (stride, padding, dilation, groups)
-
-
-def _transposed(
-    input: Any,
-    weight: Any,
-    bias: Any = None,
-    stride: Any = 1,
-    padding: Any = 0,
-    output_padding: Any = 0,
-    groups: Any = 1,
-    dilation: Any = 1,
-) -> Any:
-    return input, weight, bias, (stride, padding, dilation, groups, output_padding)
-
-
-def _general(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    transposed: Any,
-    output_padding: Any,
-    groups: Any,
-    /,
-    *_: Any,
-) -> Any:
-    return x, weight, bias, (stride, padding, dilation, groups, output_padding if transposed else None)
-
-
-def _ours(
-    x: Any,
-    weight: Any,
-    bias: Any,
-    stride: Any,
-    padding: Any,
-    *others: Any,
-    algorithm: Any = "auto",
-    frozen: Any = False,
-) -> Any:
-    require(list(padding[::2]) == list(padding[1::2]))
-    return x, weight, bias, (stride, padding[::2], *others)
-
-
-def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
-    return input, weight, bias, None
-
-
-_FUNCTIONS: list[tuple[Callable[..., Any], int | None, list[Any]]] = [
-    (_plain, 4, [torch.conv2d, aten.conv2d.default, aten.conv2d.padding]),
-    (_plain, 5, [torch.conv3d, aten.conv3d.default, aten.conv3d.padding]),
-    (_plain, None, [aten._convolution_mode.default]),
-    (_transposed, 4, [torch.conv_transpose2d, aten.conv_transpose2d.input]),
-    (_transposed, 5, [torch.conv_transpose3d, aten.conv_transpose3d.input]),
-    (_general, None, [aten.convolution.default, aten._convolution.default]),
-    (_ours, 5, [torch.ops.tilewright.conv3d.default, torch.ops.tilewright.conv_transpose3d.default]),
-    (_linear, 2, [functional.linear, aten.linear.default]),
-]
-#: With the rank that the weight must have, if the function has one.
-_READERS = {function: (reader, rank) for reader, rank, functions in _FUNCTIONS for function in functions}
-_SIGNATURES = {reader: inspect.signature(reader) for reader, _ in _READERS.values()}
 
 
 def calls_operators(module: nn.Module) -> bool:
@@ -108,17 +33,7 @@ def calls_operators(module: nn.Module) -> bool:
         graph = module.inlined_graph if module._c._has_method("forward") else ""
         return bool(re.search(r"aten::(_?convolution(_mode)?|conv(_transpose)?[23]d|linear)\(", str(graph)))
     nodes = module.graph.nodes if isinstance(getattr(module, "graph", None), torch.fx.Graph) else ()
-    return any(node.op == "call_function" and node.target in _READERS for node in nodes)
-
-
-class _Mode(OwnMode):
-    def __init__(self, take: Callable[..., Any]) -> None:
-        super().__init__()
-        self.take = take
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = self.take(func, args, kwargs or {})
-        return func(*args, **kwargs or {}) if result is NotImplemented else result
+    return any(node.op == "call_function" and node.target in READERS for node in nodes)
 
 
 class Intercepted(Scope, Operator):
@@ -171,37 +86,49 @@ class Intercepted(Scope, Operator):
         if not isinstance(self.module, torch.jit.ScriptModule):
             if torch.compiler.is_compiling():
                 return type(self.module).forward(self.module, *args, **kwargs)
-            with _Mode(self._take):
+            with Taking(partial(take, self.settings, self)):
                 return self._graph_forward()(self.module, *args, **kwargs)
         # Its optimiser would make kernels of its own, which read tensors behind the dispatcher's back.
         with torch.jit.optimized_execution(False):
-            return intercepting(self._take, partial(self.module._c._get_method("forward"), *args, **kwargs))
+            return intercepting(
+                partial(take, self.settings, self), partial(self.module._c._get_method("forward"), *args, **kwargs)
+            )
 
-    def _take(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """The result, or NotImplemented."""
-        if function not in _READERS:
-            return NotImplemented
-        reader, rank = _READERS[function]
-        try:
-            _SIGNATURES[reader].bind(*args, **kwargs)
-            x, weight, bias, parameters = reader(*args, **kwargs)
-        except (TypeError, MisfitError):
-            return NotImplemented
-        if not isinstance(weight, Tensor) or weight.ndim not in ((rank,) if rank else (4, 5)):
-            return NotImplemented
-        if reason := self.operand_obstacle(x, (weight, bias)):
-            self.note(reason)
-            return NotImplemented
-        if parameters is None:
-            return NotImplemented if linear_misfit(x, weight, bias) else linear(x, weight, bias)
-        try:
-            require(rank or x.ndim == weight.ndim)
-            geometry, sides = geometry_of(weight.shape[2:], *parameters)
-            x = functional.pad(x, sides) if sides else x
-            geometry.check(x.shape, weight.shape, None if bias is None else bias.shape)
-        except MisfitError:
-            return NotImplemented
-        return convolve(x, Call(weight, bias, geometry, self.settings, Cache(weight, self.settings.frozen)))
+
+#: A method that has one of these names in its code may convolve.
+_CONVOLVING = {"conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d", "_conv_forward"}
+
+
+def own_methods(cls: type) -> dict[str, Any]:
+    """Those that are not PyTorch's, by name."""
+    bases = [base for base in reversed(cls.__mro__) if not base.__module__.startswith("torch.")]
+    return {name: value for base in bases for name, value in vars(base).items() if inspect.isfunction(value)}
+
+
+def convolves_by_itself(cls: type) -> bool:
+    codes = [getattr(inspect.unwrap(method), "__code__", None) for method in own_methods(cls).values()]
+    return any(code and _CONVOLVING.intersection(code.co_names) for code in codes)
+
+
+class Watched(Scope, Operator):
+    """The forward of a subclass of a convolution, or of a module that convolves_by_itself()."""
+
+    def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
+        super().__init__(module, name, settings, settings.fuse)
+
+    @property
+    def step_name(self) -> str:
+        return self.name
+
+    def describe(self) -> str:
+        return "the convolutions that its forward calls"
+
+    def original(self, /, *args: Any, **kwargs: Any) -> Any:
+        self.note(None)
+        if torch.compiler.is_compiling() or self.module.training:
+            return super().original(*args, **kwargs)
+        with Taking(partial(take, self.settings, self)):
+            return super().original(*args, **kwargs)
 
 
 #: By options. A model may come as many graphs, between breaks and for other sizes, and nothing tells whose they are. So

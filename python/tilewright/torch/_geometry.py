@@ -91,7 +91,6 @@ def geometry_of(
         require(padding == "valid" or (padding == "same" and stride == [1] * axes))
         totals = [dilation[axis] * (kernel[axis] - 1) * (padding == "same") for axis in range(axes)]
         padding, sides = [total // 2 for total in totals], [n for total in totals[::-1] for n in (0, total % 2)]
-    extra = None if output_padding is None else per_axis(output_padding, axes, 0)
-    return Geometry(stride, both_sides(per_axis(padding, axes, 0)), dilation, groups, extra), sides if any(
-        sides
-    ) else []
+    extra = None if output_padding is None else tuple(per_axis(output_padding, axes, 0))
+    both = tuple(both_sides(per_axis(padding, axes, 0)))
+    return Geometry(tuple(stride), both, tuple(dilation), groups, extra), sides if any(sides) else []

@@ -1,16 +1,26 @@
 """nn.Linear: the registered operator, and the replacement of the module.
 
-The weight is read as it lies. Checking that a packed copy is still current would take as long as packing saves.
+The weight is read as it lies. Checking that a packed copy is still current would take as long as packing saves. But
+over the channels of a deferred map it is a pointwise convolution, and joins the graph.
 """
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import tilewright as tw
+from tilewright.torch._ambient import privately
+from tilewright.torch._clock import timed
+from tilewright.torch._convolve import Filters, dense_strides
+from tilewright.torch._deferred import Recording, resolve, this_thread
+from tilewright.torch._derived import Cache
 from tilewright.torch._library import register
+from tilewright.torch._nodes import Node, Source, Step
+from tilewright.torch._record import new_result
 from tilewright.torch._replacement import Operator, run_now
+from tilewright.torch._settings import Settings
 
 
 def _new_result(x: Tensor, weight: Tensor, *_: object) -> Tensor:
@@ -29,10 +39,35 @@ def linear_misfit(x: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
     return None if fits else "its input or weights are not of the usual shape"
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _add(graph: tw.Graph, value: tw.Value, filters: Filters, rank: int) -> tw.Value:
+    weight = filters.weight.view(*filters.weight.shape, *[1] * (rank - 2))
+    value = graph.permute(value, (0, rank - 1, *range(1, rank - 1)))
+    return graph.permute(graph.conv(value, weight, filters.bias, identity=filters.identity), (0, *range(2, rank), 1))
+
+
+def _defer(
+    recording: Recording, x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings, cache: Cache
+) -> Any:
+    source = recording.node_of(x)
+    if source.inner != x.ndim - 1 or x.ndim not in (4, 5) or not x.is_contiguous() or 1 in x.shape[1:]:
+        return None
+    arguments = Filters.of(weight, bias, cache), x.ndim
+    step = Step([source], _add, arguments, Source("", settings, None))
+    shape = (*x.shape[:-1], len(weight))
+    return Node(shape, x.dtype, step, source.inner), dense_strides(shape, torch.contiguous_format)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings, cache: Cache) -> Tensor:
     """The call has no obstacle and no misfit."""
     if torch.compiler.is_compiling():
         return torch.ops.tilewright.linear(x, weight, bias)
+    if (recording := this_thread.recording) and recording.owns(x) and type(weight) is nn.Parameter:
+        operands = [x, weight, *([] if bias is None else [resolve(bias)])]
+        with recording.lock:
+            if recording.owns(x) and (
+                deferred := timed(privately, _defer, recording, x, weight, bias, settings, cache)
+            ):
+                return timed(new_result, recording, deferred[0], deferred[1], operands)
     return run_now(partial(_linear, x, weight, bias), (x, weight, bias))
 
 
@@ -46,4 +81,4 @@ class Linear(Operator):
         if reason := self.obstacle(x, (weight, bias)) or own or linear_misfit(x, weight, bias):
             return self.fall_back(reason, x)
         self.note(None)
-        return linear(x, weight, bias)
+        return linear(x, weight, bias, self.settings, self.cache)

@@ -8,48 +8,92 @@ An interrupt may come between any two lines, so every change leaves the nodes ri
 
 from __future__ import annotations
 
+import ctypes
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import tilewright as tw
 from tilewright.torch._clock import run_network
+from tilewright.torch._settings import Settings
+
+
+class Snapshot(NamedTuple):
+    """A small tensor's present values. Unlike a clone, it equals any other of the same."""
+
+    data: bytes
+    shape: Sequence[int]
+    dtype: torch.dtype
+
+    @staticmethod
+    def of(tensor: Tensor) -> Snapshot:
+        """The tensor has no obstacle, and is not deferred."""
+        dense = tensor.contiguous()
+        return Snapshot(ctypes.string_at(dense.data_ptr(), dense.nbytes), dense.shape, dense.dtype)
+
+    def tensor(self) -> Tensor:
+        return torch.frombuffer(bytearray(self.data), dtype=self.dtype).view(self.shape)
+
+
+class Source(NamedTuple):
+    """The layer that a convolution's step comes from."""
+
+    name: str
+    settings: Settings
+    fused: set[str] | None  #: gets the names of what ran inside its operator, for the report
 
 
 class Step(NamedTuple):
+    """Steps with equal `add` and `arguments` do the same, so a network can be used again."""
+
     inputs: Sequence[Node]
-    add: Callable[..., tw.Value]  #: takes a Graph, and a value for each input
-    name: str = ""
-    store: tw.WeightStore | None = None
-    fused: set[str] | None = None  #: gets the names of what ran inside its operator, for the report
+    add: Callable[..., Any]  #: takes a Graph, a value for each input, and the arguments
+    arguments: tuple[Hashable, ...] = ()
+    source: Source | None = None
+    is_pytorchs: bool = False  #: then `add` takes the inputs' tensors
+
+    def add_to(self, graph: tw.Graph, values: Iterable[tw.Value]) -> Any:
+        return self.add(graph, *values, *(each.tensor() if type(each) is Snapshot else each for each in self.arguments))
 
 
 _serials = itertools.count()
 
 
+def usual_inner(rank: int) -> int:
+    return 1 if rank in (4, 5) else rank - 1
+
+
 class Node:
-    """It has a `step` until it is computed, and a `tensor` from then on. Its serial is higher than its inputs'."""
+    """It has a `step` until it is computed, and a `tensor` from then on. Its serial is higher than its inputs'.
 
-    __slots__ = ("dtype", "serial", "shape", "step", "tensor")
+    `inner` is the axis that holds the channels, which a view may have moved. A tensor that it gets has that innermost.
+    """
 
-    def __init__(self, shape: Sequence[int], dtype: torch.dtype, step: Step | None, tensor: Tensor = None) -> None:
-        self.shape, self.dtype, self.step, self.tensor, self.serial = shape, dtype, step, tensor, next(_serials)
+    __slots__ = ("dtype", "inner", "serial", "shape", "step", "tensor")
+
+    def __init__(self, shape: Sequence[int], dtype: torch.dtype, step: Step | None, inner: int | None = None) -> None:
+        self.shape, self.dtype, self.step, self.serial = shape, dtype, step, next(_serials)
+        self.inner = usual_inner(len(shape)) if inner is None else inner
+        self.tensor: Tensor = None
 
     @staticmethod
-    def of(tensor: Tensor) -> Node:
+    def of(tensor: Tensor, inner: int | None = None) -> Node:
         """Nothing changes the tensor while the node lives."""
-        return Node(tensor.shape, tensor.dtype, None, tensor)
+        node = Node(tensor.shape, tensor.dtype, None, inner)
+        node.tensor = tensor
+        return node
 
 
 def channels_last_format(rank: int) -> torch.memory_format:
     return {4: torch.channels_last, 5: torch.channels_last_3d}.get(rank, torch.contiguous_format)
 
 
-def _new_tensor(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=channels_last_format(len(shape)))
+def _new_tensor(shape: Sequence[int], dtype: torch.dtype, inner: int) -> Tensor:
+    order = sorted(range(len(shape)), key=lambda axis: axis == inner)
+    return torch.empty_permuted(shape, order, dtype=dtype, device="cpu")
 
 
 def copy_into(tensor: Tensor, out: Tensor) -> Tensor:
@@ -57,9 +101,9 @@ def copy_into(tensor: Tensor, out: Tensor) -> Tensor:
     return tw.activate(tensor, None, out=out) if is_ours else out.copy_(tensor)
 
 
-def copy_of(tensor: Tensor) -> Tensor:
-    """In the layout of a node's tensor."""
-    return copy_into(tensor, _new_tensor(tensor.shape, tensor.dtype))
+def copied(tensor: Tensor, inner: int | None) -> Node:
+    inner = usual_inner(tensor.ndim) if inner is None else inner
+    return Node.of(copy_into(tensor, _new_tensor(tensor.shape, tensor.dtype, inner)), inner)
 
 
 def _reach(starts: Iterable[Node], ends: Iterable[Node] = ()) -> set[Node]:
@@ -73,42 +117,102 @@ def _reach(starts: Iterable[Node], ends: Iterable[Node] = ()) -> set[Node]:
     return found
 
 
-def evaluate(target: Node, held: Iterable[Node], out: Tensor | None = None) -> Tensor:
-    """The node's own tensor, which must not be changed. `out` is offered as that, if it is not computed yet.
-
-    `held` are the nodes that the model can still use. What they need of this work is kept, and the rest is the arena's.
-    """
-    if target.step is None:
-        return target.tensor
-    nodes = sorted(_reach([target]), key=lambda node: node.serial)
-    steps = {node: node.step for node in nodes if node.step}
-    kept = _reach([target, *held], steps)
-    graph, values, results = tw.Graph(borrow=True), dict[Node, tw.Value](), dict[Node, Tensor]()
+def _plan(nodes: Sequence[Node], steps: dict[Node, Step], results: dict[Node, Tensor], store: Any) -> tw.Network:
+    graph, values = tw.Graph(borrow=True), dict[Node, tw.Value]()
     for node in nodes:
         if (step := steps.get(node)) is None:
             values[node] = graph.input(node.tensor)
             continue
-        values[node] = step.add(graph, *[values[each] for each in step.inputs])
-        if step.name:
-            graph.name(values[node], step.name)
-        if node in kept:
-            results[node] = out if node is target and out is not None else _new_tensor(node.shape, node.dtype)
+        values[node] = step.add_to(graph, [values[each] for each in step.inputs])
+        if step.source and step.source.name:
+            graph.name(values[node], step.source.name)
+        if node in results:
             graph.output(values[node], results[node])
-    network = tw.Network(graph, store=next((step.store for step in steps.values() if step.store), None))
-    run_network(network, [node.tensor for node in nodes if node not in steps], list(results.values()))
-    reports = {step.name: step.fused for step in steps.values() if step.fused is not None}
-    for done in network.steps:
-        reports.get(done.name, set()).update(done.fused)
-    for node, tensor in results.items():
-        node.tensor = tensor
-        node.step = None
+    return tw.Network(graph, store=store)
+
+
+def _key(nodes: Sequence[Node], steps: dict[Node, Step], results: dict[Node, Tensor]) -> Hashable:
+    """All that _plan() reads."""
+    places = {node: place for place, node in enumerate(nodes)}
+    parts: list[Hashable] = [(places[node], tensor.stride()) for node, tensor in results.items()]
+    for node in nodes:
+        if step := steps.get(node):
+            parts.append((step.add, step.arguments, step.source and step.source.name, *map(places.get, step.inputs)))
+        else:
+            parts.append((node.tensor.shape, node.tensor.stride(), node.dtype))
+    return tuple(parts)
+
+
+def _shrinking(held: Iterable[Node], steps: dict[Node, Step]) -> list[Node]:
+    """Those that only copy a part of what is about to be computed, as a cache of the last frames does."""
+
+    def is_such(node: Node) -> bool:
+        while node not in steps and node.step and node.step.add in MOVES:
+            node = node.step.inputs[0]
+        return node in steps
+
+    return [node for node in held if node.step and node.step.add is add_copy and is_such(node)]
+
+
+def add_copy(graph: tw.Graph, value: tw.Value) -> tw.Value:
+    return graph.activate(value, None)
+
+
+#: The `add` of each step that has one input, and only moves its values.
+MOVES: set[Callable[..., Any]] = {add_copy}
+
+
+def evaluate(target: Node, held: Sequence[Node], out: Tensor | None = None, call: object = None) -> Tensor:
+    """The node's own tensor, which must not be changed. `out` is offered as that, if it is not computed yet.
+
+    `held` are the nodes that the model can still use. What they need of this work is kept, and the rest is the arena's.
+    `call` stands for the model's outermost call, whose networks are kept for the next.
+    """
+    while target.step is not None:
+        reached = _reach([target])
+        steps = {node: node.step for node in reached if node.step}
+        if waiting := [node for node, step in steps.items() if step.is_pytorchs]:
+            node = min(waiting, key=_serial)
+            node.tensor = steps[node].add(*(evaluate(each, [target, *held], None, call) for each in steps[node].inputs))
+            node.step = None
+            continue
+        nodes = sorted(reached | _reach(_shrinking(held, steps), steps), key=_serial)
+        steps = {node: node.step for node in nodes if node.step}
+        kept = _reach([target, *held], steps)
+        results = {
+            node: out if node is target and out is not None else _new_tensor(node.shape, node.dtype, node.inner)
+            for node in steps
+            if node in kept
+        }
+        _run(nodes, steps, results, call)
+        for node, tensor in results.items():
+            node.tensor = tensor
+            node.step = None
     return target.tensor
 
 
-def evaluate_for_caller(target: Node, held: Sequence[Node], strides: Sequence[int]) -> Tensor:
+def _serial(node: Node) -> int:
+    return node.serial
+
+
+def _run(nodes: Sequence[Node], steps: dict[Node, Step], results: dict[Node, Tensor], call: object) -> None:
+    sources = [step.source for step in steps.values() if step.source]
+    if not sources:
+        network, fused = _plan(nodes, steps, results, None), dict[str, set[str]]()
+    else:
+        settings = sources[0].settings
+        key = None if call is None else _key(nodes, steps, results)
+        network, fused = settings.networks.get(key, call, lambda: _plan(nodes, steps, results, settings.store))
+    run_network(network, [node.tensor for node in nodes if node not in steps], list(results.values()))
+    for source in sources:
+        if source.fused is not None:
+            source.fused.update(fused.get(source.name, ()))
+
+
+def evaluate_for_caller(target: Node, held: Sequence[Node], strides: Sequence[int], call: object) -> Tensor:
     """A tensor with these dense strides and a storage of its own size. `held` leaves out the caller's hold."""
     is_last_use = target not in _reach(held, [target])
     out = torch.empty_strided(target.shape, strides, dtype=target.dtype, device="cpu")
-    result = evaluate(target, held, out if is_last_use else None)
+    result = evaluate(target, held, out if is_last_use else None, call)
     fits = all(n == 1 or a == b for n, a, b in zip(target.shape, result.stride(), strides, strict=True))
     return result if is_last_use and fits else copy_into(result, out)

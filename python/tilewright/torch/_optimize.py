@@ -1,6 +1,8 @@
 """Puts Tilewright's operators into a model."""
 
 import copy
+import inspect
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,19 +12,21 @@ import torch
 from torch import Tensor, nn
 
 from tilewright.torch._conv import CONVOLUTIONS, Convolution, conv_obstacle
-from tilewright.torch._functional import Intercepted, calls_operators
+from tilewright.torch._functional import Intercepted, Watched, calls_operators, convolves_by_itself, own_methods
 from tilewright.torch._gelu import Gelu
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import calibrate
 from tilewright.torch._linear import Linear
-from tilewright.torch._replacement import Operator, Scope, replacement_of, uninstall
+from tilewright.torch._replacement import EntryPoint, Operator, Scope, replacement_of, uninstall
 from tilewright.torch._settings import FallbackWarning, Settings
 from tilewright.torch._swin_block import SwinBlock, UnfitError
-from tilewright.torch._swin_libraries import swin_replacement
+from tilewright.torch._swin_choice import swin_replacement
 
 #: The attribute of a module that says why it was left as it was.
 KEPT = "_tilewright_kept"
 _OPTIMIZED = "_tilewright_optimized"
+#: The names of the methods that are taken for entry points. Under any other, each child fuses by itself.
+_ENTRY_POINTS = re.compile(r"(tiled_)?(forward_|encode|decode|predict|infer|embed|extract|reconstruct|segment)\w*")
 
 
 def _train(model: nn.Module, mode: bool = True) -> nn.Module:
@@ -87,11 +91,14 @@ def _prepare_for_inference(model: nn.Module) -> None:
 
 def _replace_convolutions(model: nn.Module, settings: Settings) -> None:
     for name, module in model.named_modules():
-        if isinstance(module, CONVOLUTIONS):
-            if reason := conv_obstacle(module):
+        is_convolution = isinstance(module, CONVOLUTIONS)
+        if is_convolution and not (reason := conv_obstacle(module)):
+            Convolution(module, name, settings).install()
+        elif "forward" in vars(module) or isinstance(module, nn.modules.lazy.LazyModuleMixin | torch.jit.ScriptModule):
+            if is_convolution:
                 setattr(module, KEPT, reason)
-            else:
-                Convolution(module, name, settings).install()
+        elif is_convolution or (convolves_by_itself(type(module)) and type(module).forward is not nn.Module.forward):
+            Watched(module, name, settings).install()
 
 
 def _replace_swin_blocks(model: nn.Module, settings: Settings) -> None:
@@ -124,14 +131,17 @@ def _intercept_graphs(model: nn.Module, name: str, settings: Settings) -> None:
 def _open_scopes(model: nn.Module, settings: Settings) -> None:
     """Any module above a convolution may be the outermost one that is called."""
     for name, module in model.named_modules():
-        if "forward" in vars(module) or KEPT in vars(module) or isinstance(module, torch.jit.ScriptModule):
-            continue
-        if type(module).forward is nn.Module.forward:
+        if KEPT in vars(module) or isinstance(module, torch.jit.ScriptModule):
             continue
         fuses = settings.fuse and any(
-            isinstance(replacement_of(m), Convolution | Intercepted) for m in module.modules()
+            isinstance(replacement_of(m), Convolution | Intercepted | Watched) for m in module.modules()
         )
-        if fuses or module is model:
+        for method in own_methods(type(module)) if fuses else ():
+            is_plain = inspect.isfunction(inspect.getattr_static(module, method)) and method not in vars(module)
+            if is_plain and _ENTRY_POINTS.fullmatch(method):
+                EntryPoint(module, name, settings, method).install()
+        has_forward = "forward" not in vars(module) and type(module).forward is not nn.Module.forward
+        if has_forward and (fuses or module is model):
             Scope(module, name, settings, fuses).install()
 
 

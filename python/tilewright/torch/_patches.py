@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tilewright._reference import Array
 from tilewright.torch._ambient import privately
 from tilewright.torch._deferred import recorded, this_thread
-from tilewright.torch._nodes import channels_last_format, evaluate
+from tilewright.torch._nodes import channels_last_format
 
 
 class PatchRunner:
@@ -25,7 +25,7 @@ class PatchRunner:
 
         def run() -> Any:
             result, recording = model(torch.from_numpy(patch)), this_thread.recording
-            if recording is None or not recording.owns(result):
+            if recording is None or not recording.owns(result) or recording.is_shared(result):
                 return result
             references.append(weakref.ref(result))
             node = recording.node_of(result)
@@ -33,7 +33,7 @@ class PatchRunner:
                 layout = channels_last_format(len(node.shape))
                 self.buffer = torch.empty(node.shape, dtype=node.dtype, device="cpu", memory_format=layout)
             with recording.lock:
-                return privately(evaluate, node, recording.held(), self.buffer)
+                return privately(recording.evaluate, node, self.buffer)
 
         with torch.no_grad():
             result = recorded(run)

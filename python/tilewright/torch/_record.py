@@ -1,7 +1,7 @@
 """The steps that are the same for every call that is recorded."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import torch
@@ -11,7 +11,7 @@ import tilewright as tw
 from tilewright.torch._ambient import ambient_obstacle, privately
 from tilewright.torch._clock import timed, untimed
 from tilewright.torch._deferred import RULES, Deferred, Recording, resolve, this_thread
-from tilewright.torch._nodes import Node, Step, channels_last_format, evaluate
+from tilewright.torch._nodes import Node, Step, channels_last_format
 from tilewright.torch._strides import NO_AXES, SCALARS, Answer, UnknownError, ask
 from tilewright.torch._tensors import (
     FLOATS,
@@ -25,6 +25,8 @@ from tilewright.torch._tensors import (
 
 Rule = TypeVar("Rule", bound=Callable[..., Node | None])
 
+MOST_AXES = 10
+
 
 def resolve_others(recording: Recording, tensors: Sequence[Tensor]) -> None:
     """Another thread's tensors join as ordinary ones. It comes before the lock, so that no thread ever holds two."""
@@ -34,27 +36,40 @@ def resolve_others(recording: Recording, tensors: Sequence[Tensor]) -> None:
 
 
 def new_result(recording: Recording, node: Node, strides: Sequence[int], operands: Sequence[Tensor]) -> Tensor:
-    """It stays deferred only if the operators can read it."""
+    """It stays deferred only if it is a map or a volume that the operators can read."""
     like = as_result_of(operands, torch.empty(0, device="cpu")) if any(map(carries_metadata, operands)) else None
     tensor = recording.new_tensor(node, strides, like)
-    return tensor if len(node.shape) in (4, 5) and node.dtype in FLOATS else resolve(tensor)
+    return tensor if 4 <= len(node.shape) <= MOST_AXES and node.dtype in FLOATS else resolve(tensor)
+
+
+@lru_cache(maxsize=4096)
+def _shape_of(add: Callable[..., tw.Value], arguments: tuple[Hashable, ...], *inputs: Any) -> tuple[int, ...] | None:
+    graph = tw.Graph(borrow=True)
+    try:
+        return graph.shape(Step((), add, arguments).add_to(graph, [graph.input(*each) for each in inputs]))
+    except (TypeError, ValueError):
+        return None
 
 
 def new_node(
-    recording: Recording, add: Callable[..., tw.Value], *operands: Any, keeps_shape: bool = False
+    recording: Recording,
+    add: Callable[..., tw.Value],
+    operands: Sequence[Any],
+    *arguments: Any,
+    keeps_shape: bool = False,
 ) -> Node | None:
-    """None if a Graph refuses it. `add` takes one, and a value for each operand. With `keeps_shape`, no Graph is asked:
-    the caller knows that the arguments fit, and that the result is shaped as the first operand."""
+    """None if a Graph refuses it. `add` and `arguments` are a Step's. With `keeps_shape`, no Graph is asked: the caller
+    knows that the arguments fit, and that the result is shaped as the first operand."""
     if not all(isinstance(operand, Tensor) for operand in operands):
         return None
-    shape = operands[0].shape
-    if not keeps_shape:
-        graph = tw.Graph(borrow=True)
-        try:
-            shape = graph.shape(add(graph, *(graph.input(operand.shape, operand.dtype) for operand in operands)))
-        except (TypeError, ValueError):
-            return None
-    return None if 0 in shape else Node(shape, operands[0].dtype, Step([*map(recording.node_of, operands)], add))
+    first = operands[0]
+    shape = first.shape if keeps_shape else _shape_of(add, arguments, *((x.shape, x.dtype) for x in operands))
+    if shape is None or 0 in shape:
+        return None
+    rank = len(shape)
+    inner = next((recording.node_of(x).inner for x in operands if recording.owns(x) and x.ndim == rank), None)
+    inputs = [recording.node_of(x, inner if x.ndim == rank else None) for x in operands]
+    return Node(shape, first.dtype, Step(inputs, add, arguments), inner)
 
 
 def _run_now(function: Any, recording: Recording, /, *args: Any, **kwargs: Any) -> Node | None:
@@ -65,7 +80,7 @@ def _run_now(function: Any, recording: Recording, /, *args: Any, **kwargs: Any) 
         return None
     if kwargs.get("inplace"):
         kwargs["inplace"] = False
-    operands = [evaluate(recording.node_of(v), recording.held()) if recording.owns(v) else v for v in args]
+    operands = [recording.evaluate(recording.node_of(v)) if recording.owns(v) else v for v in args]
     try:
         result = untimed(function, *operands, **kwargs)
     except Exception:  # It may refuse only this layout.
@@ -103,6 +118,8 @@ def _overwrite(recording: Recording, node: Node, operands: Sequence[Tensor]) -> 
     if any(map(carries_metadata, operands)) and as_result_of(operands, None) is not None:
         raise UnknownError
     if node is not before:
+        if recording.is_shared(target):
+            raise UnknownError
         with torch._C.DisableTorchFunction():
             if not target.is_inference():
                 torch.autograd.graph.increment_version(target)

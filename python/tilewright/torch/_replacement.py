@@ -23,6 +23,7 @@ from tilewright.torch._tensors import as_result_of, have_one_subclass, tensor_ob
 
 class Replacement:
     settings = Settings()  #: for one that was pickled without its own
+    method = "forward"  #: that it replaces
 
     def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
         self.module = module
@@ -31,12 +32,12 @@ class Replacement:
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.signature(type(self.module).forward.__get__(self.module))
+        return inspect.signature(getattr(type(self.module), self.method).__get__(self.module))
 
     @property
     def __code__(self) -> Any:
         """torch.export reads it."""
-        return type(self.module).forward.__code__
+        return getattr(type(self.module), self.method).__code__
 
     def install(self) -> None:
         vars(self.module).update(forward=self, __prepare_scriptable__=self.for_torchscript)
@@ -47,7 +48,7 @@ class Replacement:
         return _plain_copy(self.module)
 
     def original(self, /, *args: Any, **kwargs: Any) -> Any:
-        return type(self.module).forward(self.module, *args, **kwargs)
+        return getattr(type(self.module), self.method)(self.module, *args, **kwargs)
 
 
 def replacement_of(module: nn.Module) -> Replacement | None:
@@ -56,8 +57,10 @@ def replacement_of(module: nn.Module) -> Replacement | None:
 
 
 def uninstall(module: nn.Module) -> None:
-    if replacement_of(module):
-        del vars(module)["forward"]
+    for name in [
+        name for name, value in vars(module).items() if isinstance(value, Replacement) and value.method == name
+    ]:
+        del vars(module)[name]
     for name in ("__prepare_scriptable__", "__deepcopy__"):
         if isinstance(getattr(vars(module).get(name), "__self__", None), Replacement):
             del vars(module)[name]
@@ -80,6 +83,11 @@ class Operator(Replacement):
     """Runs a layer on Tilewright, and any call that Tilewright cannot take on the module's own forward."""
 
     declined: str | None = None  #: why the last call ran on PyTorch
+
+    @property
+    def step_name(self) -> str:
+        """For the steps of its networks."""
+        return ""
 
     def describe(self) -> str:
         """For the report."""
@@ -154,6 +162,17 @@ class Scope(Replacement):
         tracer = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
         is_strict = tracer.one_graph or tracer.export or getattr(tracer, "error_on_graph_break", False)
         return not is_strict and tracer.output.current_tracer.parent is None
+
+
+class EntryPoint(Scope):
+    """Another method that callers may use in place of `forward`, such as `decode`."""
+
+    def __init__(self, module: nn.Module, name: str, settings: Settings, method: str) -> None:
+        super().__init__(module, name, settings, True)
+        self.method = method
+
+    def install(self) -> None:
+        vars(self.module)[self.method] = self
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,7 @@
 """Says what optimize did to each layer of a model, and where the time of a call goes."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +9,7 @@ from torch import nn
 
 from tilewright.torch._clock import Profile, clock
 from tilewright.torch._conv import CONVOLUTIONS, Convolution
-from tilewright.torch._functional import Intercepted
+from tilewright.torch._functional import Intercepted, Watched
 from tilewright.torch._optimize import KEPT, require_optimized
 from tilewright.torch._replacement import Operator, Scope, replacement_of
 from tilewright.torch._swin_block import SwinBlock
@@ -79,7 +79,7 @@ def report(model: nn.Module) -> Report:
     """What was replaced in a result of `optimize`, what was not, and why. After a call, also what was fused in it."""
     require_optimized("report", model)
     replacements = [replacement for module in model.modules() if (replacement := replacement_of(module))]
-    fuses = any(isinstance(r, Convolution) for r in replacements) and any(
+    fuses = any(isinstance(r, Convolution | Watched) for r in replacements) and any(
         isinstance(r, Scope) and r.fuse for r in replacements
     )
     wholes = [r.module for r in replacements if isinstance(r, SwinBlock | Intercepted)]
@@ -88,9 +88,10 @@ def report(model: nn.Module) -> Report:
     return Report(tuple(entry for entry in entries if entry))
 
 
-def profile(model: nn.Module, /, *args: Any, **kwargs: Any) -> Profile:
-    """Calls a result of `optimize` once, and times each step of the networks that it runs."""
-    require_optimized("profile", model)
+def profile(model: nn.Module | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
+    """Calls a result of `optimize`, or a method of one, once, and times each step of the networks that it runs."""
+    owner: Any = model.module if isinstance(model, Scope) else getattr(model, "__self__", model)
+    require_optimized("profile", owner)
     result, start = Profile(), time.perf_counter()
     try:
         clock.profile = result
@@ -98,6 +99,6 @@ def profile(model: nn.Module, /, *args: Any, **kwargs: Any) -> Profile:
     finally:
         clock.profile = None
     result.seconds = time.perf_counter() - start
-    settings = {replacement.settings for module in model.modules() if (replacement := replacement_of(module))}
+    settings = {replacement.settings for module in owner.modules() if (replacement := replacement_of(module))}
     result.packed_nbytes = sum(each.store.nbytes for each in settings)
     return result

@@ -12,6 +12,7 @@ from torch.nn.parameter import is_lazy
 
 import tilewright as tw
 from tilewright.torch._geometry import Algorithm
+from tilewright.torch._networks import Networks
 
 
 class FallbackWarning(UserWarning):
@@ -38,7 +39,7 @@ class Settings:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy packs its own weights."""
-        return {name: value for name, value in vars(self).items() if name != "store"}
+        return {name: value for name, value in vars(self).items() if name not in ("store", "networks")}
 
     def count_weights(self, tensors: Iterable[Any]) -> None:
         """Another total starts another store."""
@@ -46,6 +47,11 @@ class Settings:
         if total != self.plain_nbytes:
             self.plain_nbytes = total
             vars(self).pop("store", None)
+            vars(self).pop("networks", None)
+
+    @cached_property
+    def networks(self) -> Networks:
+        return Networks()
 
     @cached_property
     def store(self) -> tw.WeightStore:

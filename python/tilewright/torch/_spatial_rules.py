@@ -13,6 +13,7 @@ import tilewright as tw
 from tilewright.torch._deferred import Recording
 from tilewright.torch._nodes import Node
 from tilewright.torch._record import new_node, rule
+from tilewright.torch._rules import mean_of_squares
 from tilewright.torch._strides import SPACE
 
 aten = torch.ops.aten
@@ -28,8 +29,8 @@ def _fixed(value: Any) -> Any:
 def _node(axes: int, recording: Recording, x: Tensor, method: Callable[..., tw.Value], *arguments: Any) -> Node | None:
     """With one axis fewer, `x` would be one item and no batch."""
     fixed = _fixed(arguments)
-    is_batch = isinstance(x, Tensor) and x.ndim == axes + 2
-    return new_node(recording, lambda graph, value: method(graph, value, *fixed), x) if is_batch else None
+    is_batch = isinstance(x, Tensor) and x.ndim == axes + 2 and axes in (2, 3)
+    return new_node(recording, method, [x], *fixed) if is_batch else None
 
 
 def _max_pool(
@@ -81,6 +82,8 @@ def _adaptive_pool(
 @rule(torch.mean, Tensor.mean, aten.mean.dim, else_now=True)
 def _mean(recording: Recording, x: Tensor, /, dim: Any = None, keepdim: Any = False) -> Node | None:
     axes = list(dim) if isinstance(dim, list | tuple) else [dim]
+    if keepdim is True and len(axes) == 1 and type(axes[0]) is int and (node := mean_of_squares(recording, x, axes[0])):
+        return node
     if keepdim is not True or not axes or not all(type(axis) is int and axis % x.ndim >= 2 for axis in axes):
         return None
     size = [1 if axis in axes or axis - x.ndim in axes else x.shape[axis] for axis in range(2, x.ndim)]
@@ -130,6 +133,8 @@ def _upsample_linearly(
 @rule(functional.pad, torch._C._nn.pad, aten.pad.default, whole=SPACE, else_now=True)
 def _pad(recording: Recording, x: Tensor, /, pad: Any, mode: Any = "constant", value: Any = None) -> Node | None:
     axes = x.ndim - 2
+    if isinstance(pad, list | tuple) and not any(_fixed(pad)) and recording.owns(x):
+        return recording.node_of(x)
     if not isinstance(pad, list | tuple) or len(pad) % 2 or any(_fixed(pad)[2 * axes :]) or mode == "zeros":
         return None
     sides = [*pad, *[0] * 2 * axes]

@@ -15,7 +15,7 @@ from torch import Tensor
 from tilewright.torch._tensors import tensors_in
 
 #: The axes that a miniature keeps whole because the other arguments refer to them.
-CHANNELS, SPACE, NO_AXES = (1,), (-3, -2, -1), ()
+CHANNELS, SPACE, LAST, NO_AXES = (1,), (-3, -2, -1), (-1,), ()
 
 SCALARS = (bool, int, float, str, type(None), torch.dtype, torch.device, torch.memory_format)
 
@@ -109,9 +109,10 @@ def ask(
 
 
 def convolution_format(
-    x: Tensor, weight: Tensor, bias: Tensor | None, item_size: int, *parameters: Any
+    x: Tensor, weight: Tensor, bias: Tensor | None, item_size: int, others: Callable[[], Sequence[Any]]
 ) -> torch.memory_format:
-    """Of the result of `aten::convolution` for these arguments, which has `item_size` elements in each batch item.
+    """Of the result of `aten::convolution` for these arguments and the `others`. It has `item_size` elements in
+    each batch item.
 
     It depends on the back end, and that on the sizes.
     """
@@ -119,6 +120,7 @@ def convolution_format(
     # Asking for the back end would tie a compiled graph to a range of sizes, and only oneDNN's keeps channels last.
     if format_with(x, weight, torch._C._ConvBackend.Mkldnn) == torch.contiguous_format:
         return torch.contiguous_format
+    parameters = others()
     backend = torch._C._select_conv_backend(x, weight, bias, *parameters)
     # The slow back ends concatenate their groups' results, and parts of one element have no layout to pass on.
     if backend.name.startswith("Slow") and 1 < item_size == parameters[-1]:

@@ -9,11 +9,13 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tilewright.torch._deferred import this_thread
 from tilewright.torch._library import marked_constant
+from tilewright.torch._nodes import Node
 from tilewright.torch._replacement import Operator, run_now
 from tilewright.torch._settings import Settings
 from tilewright.torch._swin_operator import INT8_NAMES, Attention, Weights, packed_layers, swin_block
-from tilewright.torch._tensors import tensor_obstacle
+from tilewright.torch._tensors import carries_metadata, tensor_obstacle
 
 #: The child of a calibrated block that holds its int8 tensors.
 INT8 = "tilewright_int8"
@@ -29,7 +31,8 @@ _ACTIVATIONS = {
 _NORMS = ("torch.LayerNorm", "timm.LayerNorm")
 _IDLE_AT_INFERENCE = (
     *("torch.Identity", "torch.Dropout", "timm.DropPath", "monai.DropPath"),
-    *("torchvision.StochasticDepth", "transformers.SwinDropPath"),
+    *("torchvision.StochasticDepth", "transformers.DonutDropPath", "transformers.MaskFormerDropPath"),
+    *(f"transformers.{family}DropPath" for family in ("Swin", "Swinv2", "Swin2SR", "DonutSwin", "MaskFormerSwin")),
 )
 
 #: Attributes that each call reads, and that some libraries' own calls change.
@@ -45,7 +48,7 @@ class Parts(NamedTuple):
     norms: Sequence[nn.Module]
     linears: Sequence[nn.Module]  #: qkv in one or three, the projection, and the two of the MLP
     activation: nn.Module
-    positions: nn.Module  #: has the relative position table and index
+    positions: nn.Module  #: has the relative position index, and the table or what that is made from
     frame: Sequence[nn.Module]  #: the library's other modules whose work the operator does
 
 
@@ -70,6 +73,14 @@ def agree(got: Tensor, expected: Tensor, x: Tensor) -> bool:
     """The input passes through a block unchanged, and would hide an error in what is added to it."""
     added = expected - x if expected.shape == x.shape else expected
     return got.shape == expected.shape and bool((got - expected).norm() <= 1e-4 * added.norm() + 1e-6 * expected.norm())
+
+
+def _rejoined(y: Tensor) -> Tensor:
+    """A new map as a deferred tensor, so that the patch merging after it is recorded."""
+    if (recording := this_thread.recording) is None or y.ndim < 4 or carries_metadata(y):
+        return y
+    with recording.lock:
+        return recording.new_tensor(Node.of(y, y.ndim - 1), y.stride(), None)
 
 
 class Probed(Operator):
@@ -100,6 +111,7 @@ class SwinBlock(Probed):
 
     frame_classes: ClassVar[Sequence[str]]
     roll_first: ClassVar[bool] = False
+    mask: ClassVar[float] = -100.0
     #: The plain attributes of the block's modules when it was last tried, and why it failed then, if it did.
     tried: Sequence[tuple[nn.Module, str, Any]] | None = None
     unfit: str | None = None
@@ -123,6 +135,9 @@ class SwinBlock(Probed):
     def find_parts(self) -> Parts:
         raise NotImplementedError
 
+    def allowed_frame(self) -> Sequence[str]:
+        return self.frame_classes
+
     def _shapes(self) -> list[tuple[type, int]]:
         return [(type(child), len(child._modules)) for _, _, child in self.tree]
 
@@ -138,7 +153,7 @@ class SwinBlock(Probed):
     def _check_parts(self) -> None:
         norms, linears, activation, _, frame = self.parts
         allowed = dict.fromkeys(norms, _NORMS) | dict.fromkeys(linears, ("torch.Linear",))
-        allowed |= dict.fromkeys(frame, self.frame_classes) | {activation: tuple(_ACTIVATIONS)}
+        allowed |= dict.fromkeys(frame, self.allowed_frame()) | {activation: tuple(_ACTIVATIONS)}
         known = {child for _, _, child in self.tree}
         for _, key, child in self.tree:
             if not known.issuperset(child.children()):
@@ -166,6 +181,17 @@ class SwinBlock(Probed):
             [norm.eps for norm in norms],
             [] if int8 is None else [int8._parameters[name] for name in INT8_NAMES],
         )
+
+    def position_weights(self) -> Sequence[Tensor]:
+        """A parameter comes first."""
+        return [self.parts.positions.relative_position_bias_table]
+
+    def table(self) -> Tensor:
+        return self.parts.positions.relative_position_bias_table
+
+    def scale(self, x: Tensor) -> Any:
+        """Of the scores."""
+        return (x.shape[-1] // self.table().shape[1]) ** -0.5
 
     def pack(self) -> None:
         """Raises ValueError for int8 tensors that cannot be used."""
@@ -214,10 +240,13 @@ class SwinBlock(Probed):
         """Why the operator cannot take this call. `x` should have `axes` axes."""
         if reason := self.obstacle(x, ()) or self._edits():
             return reason
-        weights, table = self.weights(), self.parts.positions.relative_position_bias_table
+        for tensor in self.position_weights():  # These and the norms may be float32 in a 16-bit model.
+            if reason := tensor_obstacle(tensor):
+                return reason
+        weights = self.weights()
         if reason := self.obstacle(x, (*weights.matrices, *weights.biases)):
             return reason
-        for tensor in (table, *weights.norms):  # These may be float32 in a 16-bit model.
+        for tensor in weights.norms:
             if tensor is not None and (reason := tensor_obstacle(tensor)):
                 return reason
         return None if x.ndim == axes and x.shape[-1] == weights.matrices[0].shape[1] else "its input does not fit"
@@ -229,14 +258,19 @@ class SwinBlock(Probed):
 
     def run(self, x: Tensor, size: Sequence[int], window: Sequence[int], shift: Sequence[int], scale: float) -> Tensor:
         self.note(None)
-        weights, positions = self.weights(), self.parts.positions
-        table, index = positions.relative_position_bias_table, positions.relative_position_index
-        attention = Attention(table, index, list(size), list(window), list(shift), scale, self.roll_first)
+        weights, index = self.weights(), self.parts.positions.relative_position_index
+        windows = list(size), list(window), list(shift)
+        attention = Attention(self.table(), index, *windows, scale, self.roll_first, self.mask)
         if torch.compiler.is_compiling():
-            y = torch.ops.tilewright.swin_block(x, *weights, *attention, self.activation, frozen=self.settings.frozen)
+            # What version 2 derives from its weights is new on each call, so only its values can identify it.
+            frozen = self.settings.frozen and weights.head_scales is None
+            arguments = *(*weights,)[:-1], *(*attention,)[:-1], self.activation, weights.head_scales, self.mask
+            y = torch.ops.tilewright.swin_block(x, *arguments, frozen=frozen)
         else:
             y = run_now(partial(self._compute, x, weights, attention), [x])
-        return y if x.is_contiguous() else self.skip_path(x).copy_(y)
+        if not x.is_contiguous():
+            return self.skip_path(x).copy_(y)
+        return y if torch.compiler.is_compiling() else _rejoined(y)
 
     def _compute(self, x: Tensor, weights: Weights, attention: Attention) -> Tensor:
         if not self.observers:

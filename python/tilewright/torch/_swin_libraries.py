@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -67,7 +67,7 @@ class Timm(SwinBlock):
             return bool(torch.equal(mask, block.get_attn_mask(device=mask.device, dtype=mask.dtype)))
 
         settings = block.input_resolution, block.window_size, block.shift_size
-        table = self.parts.positions.relative_position_bias_table  # A parameter comes first, for a frozen model.
+        table = self.position_weights()[0]  # A parameter comes first, for a frozen model.
         return privately(self.cache.get, "mask", [table, mask], compare, str(settings))
 
     @staticmethod
@@ -78,7 +78,10 @@ class Timm(SwinBlock):
     def __call__(self, x: Tensor) -> Tensor:
         if reason := self.block_obstacle(x, 4) or self._wrong_mask(x):
             return self.fall_back(reason, x)
-        return self.run(x, x.shape[1:3], self.module.window_size, self.module.shift_size, self.parts.positions.scale)
+        return self.run(x, x.shape[1:3], self.module.window_size, self.module.shift_size, self.scale(x))
+
+    def scale(self, x: Tensor) -> Any:
+        return self.parts.positions.scale
 
 
 class Torchvision(SwinBlock):
@@ -100,10 +103,17 @@ class Torchvision(SwinBlock):
         window, shift = _cut_down(size, attention.window_size, attention.shift_size)
         if len(size) == 2:  # A small image is padded instead.
             window = attention.window_size
-        return self.run(x, size, window, shift, (attention.qkv.in_features // attention.num_heads) ** -0.5)
+        return self.run(x, size, window, shift, self.scale(x))
 
 
 class _Transformers(SwinBlock):
+    """Its models each have a copy of the block, whose classes start with the model's name."""
+
+    frame_names: ClassVar[Sequence[str]]
+
+    def allowed_frame(self) -> Sequence[str]:
+        return [short_name(type(self.module)).removesuffix("Layer") + part for part in self.frame_names]
+
     def probe_arguments(self, generator: torch.Generator) -> tuple[Any, ...]:
         size = _probe_size([math.isqrt(self._window_tokens())] * 2)
         return self.noise([math.prod(size)], generator), tuple(size)
@@ -114,19 +124,18 @@ class _Transformers(SwinBlock):
     def call_obstacle(self, x: Tensor, size: Sequence[int], always_partition: bool, needs_scores: bool) -> str | None:
         if reason := "the attention scores are asked for or masked" if needs_scores else self.block_obstacle(x, 3):
             return reason
-        if not always_partition:
+        if not always_partition and hasattr(self.module, "set_shift_and_window_size"):
             self.module.set_shift_and_window_size(size)
         fits = int(self.module.window_size) ** 2 == self._window_tokens() and x.shape[1] == size[0] * size[1]
         return None if fits else "its input does not fit its window"
 
     def run_on_map(self, x: Tensor, size: Sequence[int]) -> Tensor:
         window, shift = int(self.module.window_size), int(self.module.shift_size)
-        head_size = x.shape[-1] // self.parts.positions.relative_position_bias_table.shape[1]
-        return self.run(x, size, [window] * 2, [shift] * 2, head_size**-0.5)
+        return self.run(x, size, [window] * 2, [shift] * 2, self.scale(x))
 
 
 class Transformers(_Transformers):
-    frame_classes = ("transformers.SwinAttention", "transformers.SwinRelativePositionBias", "transformers.SwinMLP")
+    frame_names = ("Attention", "RelativePositionBias", "MLP")
 
     def find_parts(self) -> Parts:
         block, attention, mlp = self.module, self.module.attention, self.module.mlp
@@ -146,9 +155,7 @@ class Transformers(_Transformers):
 class OlderTransformers(_Transformers):
     """The block whose attention has a child named `self`, as in version 4."""
 
-    frame_classes = tuple(
-        f"transformers.Swin{name}" for name in ("Attention", "SelfAttention", "SelfOutput", "Intermediate", "Output")
-    )
+    frame_names = ("Attention", "SelfAttention", "SelfOutput", "Intermediate", "Output")
 
     def find_parts(self) -> Parts:
         block, outer, inner = self.module, self.module.attention, self.module.attention.self
@@ -241,35 +248,3 @@ class MonaiStage(Probed):
         for block in self.module.blocks:
             x = block(x, _USUAL_MASK)
         return self.module.downsample(x).movedim(-1, 1)
-
-
-def _transformers(module: nn.Module, name: str, settings: Settings) -> Probed:
-    return (OlderTransformers if hasattr(module.attention, "self") else Transformers)(module, name, settings)
-
-
-_REPLACEMENTS = {
-    "timm.SwinTransformerBlock": Timm,
-    "torchvision.SwinTransformerBlock": Torchvision,
-    "transformers.SwinLayer": _transformers,
-    "monai.SwinTransformerBlock": Monai,
-    "monai.BasicLayer": MonaiStage,
-}
-
-
-def swin_replacement(module: nn.Module, name: str, settings: Settings) -> Probed | None:
-    """None for a module that is no Swin block. Raises UnfitError for one that must stay as it is."""
-    cls = type(module)
-    if short_name(cls) not in _REPLACEMENTS:
-        if "Swin" in cls.__name__ and cls.__name__.removesuffix("V2").endswith(("Block", "Layer")):
-            raise UnfitError("it is not the version 1 block of timm, Transformers, torchvision or MONAI")
-        if any(short_name(base) in _REPLACEMENTS for base in cls.__mro__):
-            raise UnfitError("it is a subclass, which may compute something else")
-        return None
-    if "forward" in vars(module):
-        raise UnfitError("it has its own forward")
-    try:
-        replacement: Probed = _REPLACEMENTS[short_name(cls)](module, name, settings)
-        replacement.verify()
-    except (AttributeError, IndexError, TypeError) as error:
-        raise UnfitError(f"it is not built as Tilewright expects ({error})") from None
-    return replacement

@@ -24,9 +24,10 @@ class Weights(NamedTuple):
     name: str  #: of the block, for errors
     matrices: list[Tensor]  #: of the four layers; qkv may come in three
     biases: list[Tensor | None]
-    norms: list[Tensor | None]  #: gamma and beta before qkv, then before the MLP
+    norms: list[Tensor | None]  #: gamma and beta of the attention's branch, then of the MLP's
     eps: list[float]
     int8: list[Tensor]  #: as in INT8_NAMES, or none
+    head_scales: Tensor | None = None  #: of a block of version 2, whose norms come after the branches
 
     def float_layers(self) -> Iterator[tuple[Tensor, Tensor | None]]:
         matrices, biases = self.matrices[:-3], self.biases[:-3]
@@ -50,6 +51,7 @@ class Attention(NamedTuple):
     shift: Sequence[int]
     scale: float
     roll_first: bool
+    mask: float = -100.0
 
 
 def _norm(gamma: Tensor | None, beta: Tensor | None, eps: float, like: Tensor) -> dict[str, Any]:
@@ -65,7 +67,7 @@ def _pack(weights: Weights) -> list[tw.Layer]:
     else:
         int8 = dict(zip(INT8_NAMES, weights.int8, strict=True))
         fields = [{field: int8[f"{layer}_{field}"] for field in INT8_FIELDS} for layer in LAYERS]
-    for i in range(2):
+    for i in range(2 if weights.head_scales is None else 0):
         fields[2 * i] |= _norm(weights.norms[2 * i], weights.norms[2 * i + 1], weights.eps[i], weights.matrices[0])
     layers = []
     for name, arguments in zip(LAYERS, fields, strict=True):
@@ -91,10 +93,20 @@ def _position_bias(table: Tensor, index: Tensor, tokens: int, cache: Cache) -> t
     return cache.get(("position bias", tokens), (table, index), make)
 
 
+def _version_2(weights: Weights, cache: Cache) -> dict[str, Any]:
+    def stack() -> Tensor:
+        pairs = (_norm(weights.norms[at], weights.norms[at + 1], 0, weights.matrices[0]) for at in (0, 2))
+        return torch.stack([pair[name].float() for pair in pairs for name in ("gamma", "beta")])
+
+    if weights.head_scales is None:
+        return {}
+    return {"head_scales": weights.head_scales, "norms": cache.get("norms", weights.norms, stack), "eps": weights.eps}
+
+
 def swin_block(
     x: Tensor, weights: Weights, attention: Attention, activation: Any, cache: Cache, observe: Any = None
 ) -> Tensor:
-    table, index, size, window, shift, scale, roll_first = attention
+    table, index, size, window, shift, scale, roll_first, mask = attention
     return tw.swin_block(
         x.contiguous(),
         *packed_layers(weights, cache),
@@ -107,20 +119,22 @@ def swin_block(
         roll_first=roll_first,
         activation=activation,
         observe=observe,
+        mask=mask,
+        **_version_2(weights, cache),
     )
 
 
 def _compute(x: Tensor, *arguments: Any, frozen: bool = False) -> Tensor:
-    count = len(Weights._fields)
-    weights, attention = Weights(*arguments[:count]), Attention(*arguments[count:-1])
-    return swin_block(x, weights, attention, arguments[-1], Cache(weights.matrices[0], frozen))
+    """The dispatcher leaves out the last two arguments where they have their defaults."""
+    weights, attention = Weights(*arguments[:6], *arguments[14:15]), Attention(*arguments[6:13], *arguments[15:])
+    return swin_block(x, weights, attention, arguments[13], Cache(weights.matrices[0], frozen))
 
 
 register(
     "swin_block",
     "(Tensor x, str name, Tensor[] matrices, Tensor?[] biases, Tensor?[] norms, float[] eps, Tensor[] int8, "
     "Tensor table, Tensor index, SymInt[] size, SymInt[] window, SymInt[] shift, float scale, bool roll_first, "
-    "str activation, *, bool frozen=False) -> Tensor",
+    "str activation, Tensor? head_scales=None, float mask=-100.0, *, bool frozen=False) -> Tensor",
     _compute,
     lambda x, *_, **__: x.new_empty(x.shape),
 )

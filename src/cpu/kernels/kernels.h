@@ -250,7 +250,8 @@ struct NormalizeArgs {
   bool* finite = nullptr;  ///< if given, receives per row whether its statistics are finite
   Index rows = 0;
   Index columns = 0;
-  bool centres = true;  ///< false takes the mean as zero, which is RMS norm
+  bool centres = true;        ///< false takes the mean as zero, which is RMS norm
+  bool eps_is_least = false;  ///< see ChannelNormConfig
 };
 using NormalizeKernel = void (*)(const NormalizeArgs&);
 

@@ -57,12 +57,14 @@ class RowsRoutine final : public Routine {
     for_each_task(threads, scratch.workers, ceil_div(all_rows.end, height_), [&](Index task, int worker) {
       const Range rows = piece_of(all_rows, height_, task);
       const Sums band{scratch.of(worker), pitch_};
-      widen_.gather({operands.data[input_operand], input_rows_, input_columns_, rows, columns}, band.data, pitch_);
+      const Block input{operands.data[input_operand], input_rows_, input_columns_, rows, columns};
       if (problem_.function == RowsProblem::Function::softmax) {
+        widen_.gather(input, band.data, pitch_);
         softmax_({.scores = band.floats(), .pitch = pitch_, .rows = rows.size(), .columns = columns.end});
       } else {
-        normalize_({.from = band.floats(),
-                    .from_pitch = pitch_,
+        const FloatRows from = widen_.floats(input, band.data, pitch_);
+        normalize_({.from = from.data,
+                    .from_pitch = from.pitch,
                     .gamma = gamma,
                     .beta = beta,
                     .eps = static_cast<float>(problem_.eps),
@@ -70,7 +72,8 @@ class RowsRoutine final : public Routine {
                     .to_pitch = pitch_,
                     .rows = rows.size(),
                     .columns = columns.end,
-                    .centres = problem_.function == RowsProblem::Function::layer_norm});
+                    .centres = problem_.function == RowsProblem::Function::layer_norm,
+                    .eps_is_least = problem_.eps_is_least});
       }
       scatter_(band, {.activation = problem_.activation},
                {operands.data[output_operand], output_rows_, output_columns_, rows, columns});

@@ -7,9 +7,6 @@
 namespace tilewright::detail {
 namespace {
 
-/// The model libraries use this and not minus infinity, which matters once scores are large.
-constexpr float masked_score = -100;
-
 /// A product over more steps is summed in parts.
 constexpr Index most_steps = 512;
 
@@ -70,7 +67,7 @@ Attention::Window Attention::open(Index window, bool skips_padding, std::byte* s
   if (masked) {
     const FloatRows masks{buffer_at<float>(scratch, masks_), pitch_};
     for (int region = 0; region < mask_regions; ++region) {
-      if ((regions >> region & 1) != 0) std::fill_n(masks.at(region).data, pitch_, masked_score);
+      if ((regions >> region & 1) != 0) std::fill_n(masks.at(region).data, pitch_, problem_.mask);
     }
     windows.for_each_run(tokens,
                          [&](const TokenRun& run) { std::fill_n(masks.at(run.region, run.token).data, run.count, 0); });

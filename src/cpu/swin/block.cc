@@ -3,11 +3,12 @@
 #include "cpu/dispatch.h"
 #include "cpu/swin/routines.h"
 #include "cpu/swin/tokens.h"
+#include "cpu/swin/version2.h"
 
 namespace tilewright::detail {
 namespace {
 
-enum Operand { x_operand, bias_operand, output_operand };
+enum Operand { x_operand, bias_operand, output_operand, head_scales_operand, norms_operand };
 using enum BlockProblem::Position;
 
 class FusedBlock final : public BlockRoutine {
@@ -33,7 +34,8 @@ class FusedBlock final : public BlockRoutine {
     // Weights that stay in cache need few rows to be worth reading, and few rows leave them the room.
     weights_stay_ = weights <= level2_cache_size() / 2;
     most_windows_ = std::max<Index>(1, (weights_stay_ ? 100 : 200) / tokens_);
-    needs_ = {buffers(1).size, buffers(most_windows_).size};
+    if (problem.version2) version2_.emplace(layer(qkv).kernels(), problem);
+    needs_ = {buffers(1).size, buffers(most_windows_).size, 0, version2_ ? version2_->size() : 0};
   }
 
   [[nodiscard]] std::string_view name() const override { return "fused"; }
@@ -49,6 +51,9 @@ class FusedBlock final : public BlockRoutine {
     const Index windows = problem_.x.batch * windows_.per_map();
     const Scratch scratch(workspace, needs_, workers_for(work_per_window_ * static_cast<double>(windows), threads),
                           false);
+    if (version2_)
+      version2_->read(operands.data[head_scales_operand], operands.data[norms_operand],
+                      reinterpret_cast<float*>(scratch.common));
     Index most = most_windows_;
     while (buffers(most).size > scratch.share) --most;
     const Buffers map = buffers(most);
@@ -70,6 +75,8 @@ class FusedBlock final : public BlockRoutine {
     }
     /// Of window `index` of the group; one past the last gives the number of rows.
     [[nodiscard]] Index first_row(Index index) const { return at<Index>(map.first_rows)[index]; }
+
+    [[nodiscard]] const float* vectors() const { return reinterpret_cast<const float*>(crew.scratch.common); }
 
     const Operands& operands;
     const Crew& crew;
@@ -130,6 +137,10 @@ class FusedBlock final : public BlockRoutine {
     layer(qkv).multiply(group.crew, input, rows + (padded ? 1 : 0), {&layer(projection)}, [&](const auto& piece) {
       layer(qkv).finish(piece, {}, {}, to.at(piece.rows.begin, piece.columns.begin));
     });
+    if (!version2_) return;
+    group.crew.each(problem_.attention.heads, [&](Index head, std::byte*) {
+      version2_->scale_head(group.vectors(), to, rows + (padded ? 1 : 0), head);
+    });
   }
 
   /// One head's keys or values for every token of a window, padding included.
@@ -177,9 +188,19 @@ class FusedBlock final : public BlockRoutine {
 
   void add_to(FloatRows x, const Group& group, BlockProblem::Position position, LayerInput input, Index rows) const {
     const PackedLayer& next = layer(position == second ? qkv : first);
+    // A norm needs whole rows, which wait in the buffer that the layer does not read.
+    const FloatRows branch = position == second ? FloatRows{group.at<float>(group.map.mixed), pitch_}
+                                                : FloatRows{group.at<float>(group.map.wide), qkv_pitch_};
     layer(position).multiply(group.crew, input, rows, {&next}, [&](const auto& piece) {
-      const FloatRows corner = x.at(piece.rows.begin, piece.columns.begin);
-      layer(position).finish(piece, {}, corner, corner);
+      const FloatRows corner = (version2_ ? branch : x).at(piece.rows.begin, piece.columns.begin);
+      layer(position).finish(piece, {}, version2_ ? FloatRows{} : corner, corner);
+    });
+    if (!version2_) return;
+    constexpr Index band = 16;
+    group.crew.each(ceil_div(rows, band), [&](Index index, std::byte*) {
+      const Range some = piece_of({0, rows}, band, index);
+      version2_->add_branch(group.vectors(), position == second ? 1 : 0, branch.at(some.begin), some.size(),
+                            x.at(some.begin));
     });
   }
 
@@ -228,6 +249,7 @@ class FusedBlock final : public BlockRoutine {
   BlockProblem problem_;
   const Windows& windows_;
   Attention attention_;
+  std::optional<Version2Norms> version2_;
   Converter widen_;
   Converter narrow_;
   CopyKernel copy_;

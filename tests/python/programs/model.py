@@ -64,6 +64,19 @@ def draw_input(rng, axes, channels, drawn_dtype, dtype):
     return x.to(drawn_dtype).to(dtype)[..., ::step].permute([order.index(axis) for axis in first])
 
 
+class Causal:
+    def forward(self, x):
+        return super().forward(nn.functional.pad(x, [1, 0] * len(self.kernel_size)))
+
+
+class Causal2d(Causal, nn.Conv2d):
+    pass
+
+
+class Causal3d(Causal, nn.Conv3d):
+    pass
+
+
 @dataclasses.dataclass
 class Result:
     """PyTorch's own tools cannot look into it."""
@@ -85,6 +98,8 @@ class Program(nn.Module):
         self.convolutions = nn.ModuleList(draw_convolution(rng, axes, channels, channels) for _ in range(3))
         self.joiner = draw_convolution(rng, axes, 2 * channels, channels)
         self.norms = nn.ModuleList(draw_norm(rng, axes, channels) for _ in range(3))
+        self.linear, self.gains = nn.Linear(channels, channels), nn.Parameter(torch.ones(channels))
+        self.causal = (Causal2d if axes == 2 else Causal3d)(channels, channels, 2)
         self.dropout = rng.choice([nn.Dropout, getattr(nn, f"Dropout{axes}d")])(inplace=rng.random() < 0.5)
         self.register_buffer("held", torch.zeros(1))
         self._set_weights(torch.Generator().manual_seed(seed))

@@ -147,6 +147,74 @@ def view(m, rng, x, _):
     )
 
 
+@step(12)
+def rearrange(m, rng, x, y):
+    axis = rng.randrange(2, max(3, x.ndim))
+    start, edge = rng.randrange(x.shape[axis]), x.narrow(axis, rng.choice([0, -1]), 1)
+    counts = [rng.randint(1, 2) if each == axis else 1 for each in range(x.ndim)]
+
+    def frames_as_batch():
+        folded = x.transpose(1, 2).reshape(-1, x.shape[1], *x.shape[3:]).relu()
+        return folded.view(len(x), -1, *folded.shape[1:]).transpose(1, 2)
+
+    def shuffle():
+        parts = x.unflatten(1, (-1, 2)).movedim(2, -1).flatten(-2)
+        return torch.cat([parts, -1 * parts], 1)
+
+    return one_of(
+        rng,
+        lambda: x.narrow(axis, start, rng.randint(1, x.shape[axis] - start)),
+        lambda: x[..., start:].clone(),
+        lambda: m.keep(x[:, :, -2:].clone()),
+        lambda: x.select(axis, start).unsqueeze(axis),
+        lambda: x[:, :, -1][:, :, None],
+        lambda: rng.choice(x.chunk(2, axis)),
+        lambda: m.keep(x.split([1, x.shape[axis] - 1], dim=axis)),
+        lambda: torch.stack(x.unbind(axis)[::-1], axis),
+        lambda: torch.stack([x, y], axis + 1).flatten(axis, axis + 1),
+        lambda: rng.choice(m.convolutions)(torch.cat([*[edge] * rng.randint(1, 2), x], axis)),
+        lambda: torch.concatenate([edge.repeat(counts), x, edge], dim=axis),
+        lambda: x.repeat(*counts),
+        lambda: x.permute(0, 1, *rng.sample(range(2, x.ndim), x.ndim - 2)),
+        lambda: x.reshape(*x.shape[:2], *x.shape[:1:-1]),
+        lambda: x.view(*x.shape[:2], *x.shape[:1:-1]),
+        lambda: x.squeeze(),
+        lambda: x.type_as(y),
+        lambda: functional.pixel_shuffle(x.repeat(1, 4, *[1] * m.axes), 2),
+        lambda: x[:, :1]._base is None,
+        frames_as_batch,
+        shuffle,
+    )
+
+
+@step(6)
+def over_channels(m, rng, x, _):
+    last = x.movedim(1, -1)
+
+    def written_out(axis):
+        squares = last.pow(2).mean(axis, keepdim=True)
+        factor = torch.rsqrt(squares + 0.1)
+        if rng.random() < 0.3:
+            m.keep(rng.choice([squares, factor]))
+        return (last if rng.random() < 0.8 else last + 1) * factor
+
+    return one_of(
+        rng,
+        lambda: functional.layer_norm(last, [m.channels], rng.choice([m.gains, None]), None, 0.1),
+        lambda: functional.rms_norm(last, (m.channels,), m.gains, 0.1),
+        lambda: (functional.normalize(x, dim=1, eps=0.5) * 2.0).movedim(1, -1) * m.gains + 0.0,
+        lambda: written_out(rng.choice([-1, -1, 1])) * m.gains,
+        lambda: m.linear(rng.choice([last, last.contiguous()])),
+        lambda: m.gains * last / 1,
+        lambda: last * last.sigmoid(),
+    ).movedim(-1, 1)
+
+
+@step(3)
+def convolve_by_function(m, rng, x, _):
+    return rng.choice([m.causal, lambda x: getattr(functional, f"conv{m.axes}d")(x, m.causal.weight, padding=1)])(x)
+
+
 @step(3)
 def write(m, rng, x, y):
     one_of(
@@ -220,7 +288,7 @@ def transform(m, rng, x, _):
 
 @step(3)
 def edit(m, rng, *_):
-    layer = rng.choice([*m.convolutions, *m.norms])
+    layer = rng.choice([*m.convolutions, *m.norms, m.linear, m.causal])
     floats = [(name, tensor) for name, tensor in layer.state_dict(keep_vars=True).items() if tensor.is_floating_point()]
     name, tensor = rng.choice(floats or [("", torch.zeros(1))])
     place = tuple(rng.randrange(extent) for extent in tensor.shape)

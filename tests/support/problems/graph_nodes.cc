@@ -103,14 +103,15 @@ void NodeDraws::add(const std::string& text, Value value, const std::vector<std:
 
 void NodeDraws::add_node() {
   const std::size_t x = random_.one_in(5) ? random_.next() % values_.size() : values_.size() - 1;
-  if (shape_of(x).size() < 3) return activate(x);
+  if (shape_of(x).size() < 3 || shape_of(x).size() > 5) return activate(x);
   if (element_count(shape_of(x)) > most_elements) return pool(x);
   using N = NodeDraws;
   (this->*random_.pick(
-              {&N::conv,   &N::conv, &N::conv,         &N::conv,        &N::conv_transpose, &N::linear,   &N::norm,
-               &N::norm,   &N::norm, &N::channel_norm, &N::softmax,     &N::activate,       &N::activate, &N::activate,
-               &N::prelu,  &N::sum,  &N::sum,          &N::combine,     &N::pool,           &N::pool,     &N::resize,
-               &N::resize, &N::pad,  &N::pad,          &N::concatenate, &N::concatenate}))(x);
+              {&N::conv,   &N::conv, &N::conv,         &N::conv,         &N::conv_transpose, &N::linear,   &N::norm,
+               &N::norm,   &N::norm, &N::channel_norm, &N::softmax,      &N::activate,       &N::activate, &N::activate,
+               &N::prelu,  &N::sum,  &N::sum,          &N::combine,      &N::pool,           &N::pool,     &N::resize,
+               &N::resize, &N::pad,  &N::pad,          &N::concatenate,  &N::concatenate,    &N::view,     &N::view,
+               &N::view,   &N::view, &N::shuffle,      &N::repeat_edges, &N::scaled_norm,    &N::gate}))(x);
 }
 
 void NodeDraws::conv(std::size_t x) {
@@ -350,24 +351,30 @@ void NodeDraws::pad(std::size_t x) {
 }
 
 void NodeDraws::concatenate(std::size_t x) {
+  const auto axis = static_cast<std::size_t>(random_.one_in(2) ? 1 : random_.integer(0, std::ssize(shape_of(x)) - 1));
   std::vector<std::size_t> parts{x};
   do {
     Shape shape = shape_of(x);
     const Shape other = shape_of(random_.next() % values_.size());
-    if (other.size() > 1 && other[1] < 30) shape[1] = other[1];
+    if (other.size() > axis && other[axis] < (axis == 1 ? 30 : 2 * shape[axis] + 2)) shape[axis] = other[axis];
     parts.insert(parts.begin() + random_.integer(0, std::ssize(parts)), value_of_shape(shape, x));
   } while (random_.one_in(4));
+  join(parts, static_cast<int>(axis));
+}
+
+void NodeDraws::join(const std::vector<std::size_t>& parts, int axis) {
   std::vector<Value> values;
   values.reserve(parts.size());
   for (const std::size_t part : parts) values.push_back(values_[part].value);
-  add("concatenate", graph_.concatenate(values), parts, [](const Arrays& in) {
+  add("concatenate " + std::to_string(axis), graph_.concatenate(values, axis), parts, [axis](const Arrays& in) {
     Array whole(in[0].shape);
-    whole.shape[1] = 0;
+    whole.shape[axis] = 0;
     whole.values.clear();
-    for (const Array& part : in) whole.shape[1] += part.shape[1];
-    for (int64_t item = 0; item < whole.shape[0]; ++item) {
+    for (const Array& part : in) whole.shape[axis] += part.shape[axis];
+    const int64_t items = element_count({whole.shape.begin(), whole.shape.begin() + axis});
+    for (int64_t item = 0; item < items; ++item) {
       for (const Array& part : in) {
-        const int64_t size = part.size() / whole.shape[0];
+        const int64_t size = part.size() / items;
         whole.values.insert(whole.values.end(), part.values.begin() + item * size,
                             part.values.begin() + (item + 1) * size);
       }

@@ -62,6 +62,19 @@ class NodeDraws {
   void resize(std::size_t x);
   void pad(std::size_t x);
   void concatenate(std::size_t x);
+  void join(const std::vector<std::size_t>& parts, int axis);
+
+  // These are in graph_views.cc. Each leaves its result as the last value.
+  void view(std::size_t x);
+  void slice(std::size_t x, int axis, Range range, std::int64_t step = 1);
+  void permute(std::size_t x, const Shape& order);
+  void reshape_to(std::size_t x, const Shape& shape);
+  void expand(std::size_t x, int axis, std::int64_t extent);
+  void shuffle(std::size_t x);
+  void repeat_edges(std::size_t x);
+  void scaled_norm(std::size_t x);
+  void gate(std::size_t x);
+  [[nodiscard]] std::size_t last() const { return values_.size() - 1; }
 
   Random& random_;
   Problem& problem_;

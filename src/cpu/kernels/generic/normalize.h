@@ -90,7 +90,7 @@ class Normalize {
           return V::fma(centred, centred, sums);
         });
       }
-      const F gain = 1 / V::sqrt(variance + args.eps);
+      const F gain = 1 / V::sqrt(args.eps_is_least ? V::max(V::splat(args.eps), variance) : variance + args.eps);
       Float32<V>::store(to.gain, gain, All{});
       probe = variance * gain;
     }

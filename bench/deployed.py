@@ -1,0 +1,101 @@
+"""Video VAEs, 2-D networks and Swin V2 against PyTorch: speed, peak memory, and the share of the time left in PyTorch.
+
+Each way to run a model has a process of its own, and they run one after the other. `make bench-deployed` calls this.
+"""
+
+import argparse
+import multiprocessing
+import re
+import time
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import torch
+
+from bench.workers import networks
+
+#: A VAE's latent channels, and how many frames and pixels one of its latents stands for.
+VAES = {"Wan": (16, 4, 8), "HunyuanVideo": (16, 4, 8), "CogVideoX": (16, 4, 8), "LTXVideo": (128, 8, 32)}
+IMAGES = {
+    "nnunet-2d": (1, 1, 512, 512),
+    "sd-decoder": (1, 4, 32, 32),
+    **dict.fromkeys(("resnet-50", "mobilenet-v2", "convnext-t"), (1, 3, 224, 224)),
+    "swin2-t": (1, 3, 256, 256),
+    "swin2sr": (1, 3, 64, 64),
+}
+WAYS = {"pytorch": None, "default": {}, "frozen": {"freeze": True, "inplace": True}}
+SECONDS = 2
+
+
+class Outcome(NamedTuple):
+    seconds: float
+    peak_bytes: int
+    outside: float  #: the share of the time that is not Tilewright's
+    result: Any
+
+
+def run(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) -> Outcome:
+    """The least time of the calls that fit in SECONDS. A first call that takes five times that is the only one."""
+    model, x, outside = networks.build(name), torch.randn(shape, generator=torch.Generator().manual_seed(1)), 1.0
+    if options is not None:
+        import tilewright.torch
+
+        model = tilewright.torch.optimize(model, **options)
+    call, times = model.decode if name in VAES else model, list[float]()
+    with torch.inference_mode():
+        while not times or (sum(times[1:]) < SECONDS and times[0] < 5 * SECONDS):
+            start, result = time.perf_counter(), call(x)
+            times.append(time.perf_counter() - start)
+        peak = networks.peak_bytes()
+        if options == {}:
+            profile = tilewright.torch.profile(call, x)
+            outside = 1 - profile.tilewright_seconds / profile.seconds
+    return Outcome(min(times), peak, outside, (result if isinstance(result, torch.Tensor) else result[0]).numpy())
+
+
+def run_alone(name: str, shape: tuple[int, ...], way: str) -> Outcome:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        outcome = pool.submit(run, name, shape, WAYS[way]).result()
+    return outcome._replace(result=torch.from_numpy(outcome.result).double())
+
+
+def latents(name: str, frames: int, side: int) -> tuple[int, ...]:
+    channels, length, pixels = VAES[name]
+    return 1, channels, 1 + (frames - 1) // length, side // pixels, side // pixels
+
+
+def row(name: str, shape: tuple[int, ...]) -> list[str]:
+    theirs, ours, frozen = (run_alone(name, shape, way) for way in WAYS)
+    error = max(float((each.result - theirs.result).norm() / theirs.result.norm()) for each in (ours, frozen))
+    if not error <= 1e-4:
+        raise SystemExit(f"{name}: the result is off by {error:.1e}")
+    times = [f"{theirs.seconds * 1e3:.0f}", *(f"{theirs.seconds / each.seconds:.2f}x" for each in (ours, frozen))]
+    peaks = [f"{each.peak_bytes / 1e6:.0f}" for each in (theirs, frozen)]
+    return [name, *times, f"{ours.outside:.1%}", *peaks, f"{error:.0e}"]
+
+
+def growth(name: str, side: int) -> list[str]:
+    shapes = [latents(name, frames, side) for frames in (9, 89)]
+    peaks = [[run_alone(name, shape, way).peak_bytes for shape in shapes] for way in ("pytorch", "frozen")]
+    return [name, *(f"{short / 1e6:.0f} + {(long - short) / 1e6:.0f}" for short, long in peaks)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="a regular expression for the models' names")
+    parser.add_argument("--long", type=int, metavar="SIDE", help="print what 89 frames add to the peak of 9 instead")
+    arguments = parser.parse_args()
+    columns = ["PyTorch, ms", "Speed-up", "Frozen", "Left in PyTorch", "PyTorch's peak MB", "Frozen peak MB", "Error"]
+    shapes = {name: latents(name, 9, 128) for name in VAES} | ({} if arguments.long else IMAGES)
+    columns = columns[4:6] if arguments.long else columns
+    print("| Model |", " | ".join(columns), "|\n|---|" + "--:|" * len(columns))
+    for name, shape in shapes.items():
+        if re.search(arguments.only, name):
+            print(
+                "|", " | ".join(growth(name, arguments.long) if arguments.long else row(name, shape)), "|", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
