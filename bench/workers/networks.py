@@ -72,14 +72,15 @@ def build(name: str) -> Any:
             from pytorchvideo.models.x3d import create_x3d
 
             network = create_x3d(input_clip_length=13, input_crop_size=160, head_activation=None)
-        case "swin-t" | "swin2-t":
+        case "swin-t":
             from timm import create_model
 
-            network = create_model("swin_tiny_patch4_window7_224" if name == "swin-t" else "swinv2_tiny_window8_256")
-        case "resnet-50" | "mobilenet-v2" | "convnext-t":
-            from torchvision.models import convnext_tiny, mobilenet_v2, resnet50
+            network = create_model("swin_tiny_patch4_window7_224")
+        case "resnet-50" | "mobilenet-v2" | "convnext-t" | "swin2-t":
+            from torchvision.models import get_model
 
-            network = {"resnet-50": resnet50, "mobilenet-v2": mobilenet_v2, "convnext-t": convnext_tiny}[name]()
+            names = {"resnet-50": "resnet50", "convnext-t": "convnext_tiny", "swin2-t": "swin_v2_t"}
+            network = get_model(names.get(name, "mobilenet_v2"))
         case "swin2sr":
             from transformers import Swin2SRConfig, Swin2SRForImageSuperResolution
 

@@ -188,6 +188,11 @@ testing::AssertionResult refuses_graph(const Build& build, std::initializer_list
 }
 
 TEST(Network, RefusesABadGraphByItsFirstFaultyNode) {
+  EXPECT_TRUE(refuses_graph([](Net& n, Value x) { return n.graph.slice(x, 2, {3, 7}); }, {"slice", "3 to 7"}));
+  EXPECT_TRUE(refuses_graph([](Net& n, Value x) { return n.graph.permute(x, {0, 1, 2, 2, 4}); }, {"order"}));
+  EXPECT_TRUE(refuses_graph([](Net& n, Value x) { return n.graph.reshape(x, {8, 6, 6}); }, {"reshaped"}));
+  EXPECT_TRUE(refuses_graph([](Net& n, Value x) { return n.graph.expand(x, {2, 16, 6, 6, 6}); }, {"expanded"}));
+  EXPECT_TRUE(refuses_graph([](Net& n, Value x) { return n.graph.concatenate({x, x}, 5); }, {"axis 5"}));
   EXPECT_TRUE(refuses_graph(
       [](Net& n, Value x) {
         return n.graph.name(n.graph.conv(x, n.weight({4, 7, 3, 3, 3})), "stem");

@@ -88,13 +88,16 @@ class OnlyBuilt(nn.Conv3d):
         super().__init__(4, 4, 1)
 
 
-def test_subclasses_with_their_own_forward_are_kept():
+def test_subclasses_with_their_own_forward_are_watched():
     patched = conv()
     patched.forward = torch.sin
     model = randomized(nn.Sequential(OnlyBuilt(), Doubling(4, 4, 1), Standardizing(4, 4, 1), patched, conv()))
     report = list(tw.torch.report(check(model, noise(1, 4, 3, 4, 5))))
-    assert [entry.status for entry in report] == ["replaced", "kept", "kept", "kept", "replaced"]
-    assert [entry.detail for entry in report[1:3]] == ["it has its own forward", "it has its own _conv_forward"]
+    assert [entry.status for entry in report] == ["replaced", "replaced", "replaced", "kept", "replaced"]
+    assert [entry.detail for entry in report[2:4]] == [
+        "the convolutions that its forward calls",
+        "it has its own forward",
+    ]
 
 
 @pytest.mark.parametrize("wrap", [nn.utils.weight_norm, nn.utils.parametrizations.weight_norm, nn.utils.spectral_norm])

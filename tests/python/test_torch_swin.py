@@ -188,13 +188,6 @@ def test_a_changed_library_is_noticed(monkeypatch):
         assert "trial input differs" in details(check(block, noise(1, 8, 8, 24), tolerance=1e-6))[""]
 
 
-def test_version_2_is_kept():
-    swin = pytest.importorskip("torchvision.models.swin_transformer")
-    block = randomized(swin.SwinTransformerBlockV2(24, 3, [4, 4], [2, 2]))
-    with falls_back("version 1"):
-        assert "not the version 1 block" in details(check(block, noise(1, 8, 8, 24), tolerance=1e-6))[""]
-
-
 def test_a_hook_inside_a_block_runs():
     block, x = timm_block(), noise(1, 8, 8, 24)
     fast = tw.torch.optimize(block)

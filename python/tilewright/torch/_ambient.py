@@ -26,12 +26,11 @@ def ambient_obstacle() -> str | None:
         return "forward-mode gradients are being recorded"
     if torch.compiler.is_dynamo_compiling():
         return None
-    if (onnx := sys.modules.get("torch.onnx")) and onnx.is_in_onnx_export():
-        return "ONNX export cannot record Tilewright's operators"
-    if torch.jit.is_tracing():
-        return "torch.jit.trace cannot record Tilewright's operators"
-    if torch.compiler.is_compiling():  # torch.export, whose modes know the registered operators.
-        return None
+    if (is_tracing := torch._C._is_tracing()) or torch.compiler.is_compiling():
+        if (onnx := sys.modules.get("torch.onnx")) and onnx.is_in_onnx_export():
+            return "ONNX export cannot record Tilewright's operators"
+        # What is left is torch.export, whose modes know the registered operators.
+        return "torch.jit.trace cannot record Tilewright's operators" if is_tracing else None
     if torch._C._len_torch_dispatch_stack():
         return "a TorchDispatchMode is watching PyTorch's operators"
     for index in range(torch._C._len_torch_function_stack()):

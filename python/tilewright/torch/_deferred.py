@@ -33,7 +33,7 @@ from tilewright.torch._tensors import class_of, tensors_in
 T = TypeVar("T")
 
 #: How a torch function is recorded. A rule takes its arguments, and returns NotImplemented to leave them to PyTorch.
-RULES: dict[Callable[..., Any], Callable[[Sequence[Any], dict[str, Any]], Any]] = {}
+RULES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 _PROPERTIES = (
     "shape dtype device layout ndim nbytes requires_grad grad_fn is_leaf is_cpu is_cuda is_meta is_nested is_sparse"

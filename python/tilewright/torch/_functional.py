@@ -16,11 +16,12 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn import functional
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tilewright.torch._ambient import privately
 from tilewright.torch._calls import READERS, Taking, take
-from tilewright.torch._deferred import intercepting, resolve
+from tilewright.torch._deferred import RULES, intercepting, resolve
 from tilewright.torch._replacement import Operator, Scope
 from tilewright.torch._settings import Settings
 from tilewright.torch._swin_graph import Rewritten, with_swin_blocks
@@ -105,9 +106,33 @@ def own_methods(cls: type) -> dict[str, Any]:
     return {name: value for base in bases for name, value in vars(base).items() if inspect.isfunction(value)}
 
 
-def convolves_by_itself(cls: type) -> bool:
+def _names_in(cls: type) -> set[str]:
     codes = [getattr(inspect.unwrap(method), "__code__", None) for method in own_methods(cls).values()]
-    return any(code and _CONVOLVING.intersection(code.co_names) for code in codes)
+    return {name for code in codes if code for name in code.co_names}
+
+
+def convolves_by_itself(cls: type) -> bool:
+    return not _CONVOLVING.isdisjoint(_names_in(cls))
+
+
+def resizes(module: nn.Module) -> bool:
+    """Whether it is a small layer that calls `interpolate`. To watch a large one would slow all that it calls."""
+    return "interpolate" in _names_in(type(module)) and sum(weight.ndim > 3 for weight in module.parameters()) <= 2
+
+
+def _take_resizing(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    is_map = function is functional.interpolate and args and getattr(args[0], "ndim", 0) in (4, 5)
+    return RULES[function](args, kwargs, adopts=True) if is_map else NotImplemented
+
+
+class Resizer(Scope):
+    """The forward of a module that resizes(), as a norm does with the latents that steer it. Those are not deferred."""
+
+    def original(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return super().original(*args, **kwargs)
+        with Taking(_take_resizing):
+            return super().original(*args, **kwargs)
 
 
 class Watched(Scope, Operator):

@@ -12,7 +12,15 @@ import torch
 from torch import Tensor, nn
 
 from tilewright.torch._conv import CONVOLUTIONS, Convolution, conv_obstacle
-from tilewright.torch._functional import Intercepted, Watched, calls_operators, convolves_by_itself, own_methods
+from tilewright.torch._functional import (
+    Intercepted,
+    Resizer,
+    Watched,
+    calls_operators,
+    convolves_by_itself,
+    own_methods,
+    resizes,
+)
 from tilewright.torch._gelu import Gelu
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import calibrate
@@ -142,7 +150,7 @@ def _open_scopes(model: nn.Module, settings: Settings) -> None:
                 EntryPoint(module, name, settings, method).install()
         has_forward = "forward" not in vars(module) and type(module).forward is not nn.Module.forward
         if has_forward and (fuses or module is model):
-            Scope(module, name, settings, fuses).install()
+            (Resizer if fuses and resizes(module) else Scope)(module, name, settings, fuses).install()
 
 
 def _warn_if_nothing_is_replaced(model: nn.Module) -> None:
@@ -177,7 +185,8 @@ def optimize(
     them, overflows on inputs from about 1e36, and spreads a NaN over its tile. The slower "direct" does none of this.
 
     `weight_memory` is the most bytes that the convolutions' packed weights take, for all input sizes together. By
-    default it is the size of their plain weights plus 300 MB.
+    default it is the size of their plain weights plus 300 MB. With `freeze` and `inplace`, a model whose plain weights
+    pass 300 MB keeps none, and packs them as it runs.
 
     `freeze=True` promises that the weights will not change, so calls do not check them and no second copy is kept.
     `inplace=True` changes and returns `model` itself. If this raises, it is left as it was.
@@ -186,7 +195,7 @@ def optimize(
         model = model.module()
     if not isinstance(model, nn.Module):
         raise TypeError(f"optimize: model must be a torch.nn.Module, got {type(model).__name__}")
-    settings = Settings(bool(fuse), algorithm, bool(freeze), weight_memory)
+    settings = Settings(bool(fuse), algorithm, bool(freeze), weight_memory, is_lean=bool(freeze and inplace))
     # Tensors made in inference mode have no version counter.
     with torch.inference_mode(False), torch.no_grad(), _undone_on_error(model) if inplace else nullcontext():
         result = model if inplace else copy_model(model)

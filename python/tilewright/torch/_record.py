@@ -167,11 +167,13 @@ def _record(
     whole: Sequence[int],
     args: Sequence[Any],
     kwargs: dict[str, Any],
+    adopts: bool = False,
 ) -> Any:
     """The result of `function`, or NotImplemented.
 
     `value_of` takes the recording and the arguments, and gives only the values, or None. PyTorch says whether the call
-    is valid, whether it works in place, and what strides its result has. `whole` is as for `ask`.
+    is valid, whether it works in place, and what strides its result has. `whole` is as for `ask`. With
+    `adopts`, no operand need be deferred.
     """
     recording, operands = this_thread.recording, list[Tensor]()
     if recording is None or torch.compiler.is_compiling() or ambient_obstacle():
@@ -184,7 +186,7 @@ def _record(
         resolve_others(recording, operands)
         with recording.lock:
             with torch._C.DisableTorchFunction():
-                node = value_of(recording, *args, **kwargs) if any(map(recording.owns, operands)) else None
+                node = value_of(recording, *args, **kwargs) if adopts or any(map(recording.owns, operands)) else None
             # PyTorch is asked only about a call that has a node, since another might draw random numbers.
             if node is not None and answer is None:
                 answer = _remember(key, privately(ask, function, args, kwargs, whole))

@@ -14,6 +14,8 @@ import tilewright as tw
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._networks import Networks
 
+_LARGE_MODEL_BYTES = 300_000_000
+
 
 class FallbackWarning(UserWarning):
     """Work that was expected to run on Tilewright runs on PyTorch. Its result is right, but no faster."""
@@ -27,6 +29,7 @@ class Settings:
     weight_memory: float | None = None
     plain_nbytes: int = 0  #: of the convolutions' weights
     warned: set[str] | None = field(default_factory=set)  #: the causes so far; None keeps quiet
+    is_lean: bool = False  #: the user has asked for no copy of the weights, by freezing the model in place
 
     def __post_init__(self) -> None:
         if self.algorithm not in ("auto", "direct"):
@@ -58,6 +61,8 @@ class Settings:
         _users.add(self)
         weakref.finalize(self, _release_arenas_if_unused).atexit = False
         limit = None if self.weight_memory is None else int(min(self.weight_memory, 2**62))
+        if limit is None and self.is_lean and self.plain_nbytes > _LARGE_MODEL_BYTES:
+            limit = 0
         return tw.WeightStore(self.plain_nbytes, limit)
 
     def warn(self, name: str, cause: str) -> None:

@@ -243,7 +243,7 @@ class SwinBlock(Probed):
         for tensor in self.position_weights():  # These and the norms may be float32 in a 16-bit model.
             if reason := tensor_obstacle(tensor):
                 return reason
-        weights = self.weights()
+        weights = SwinBlock.weights(self)  # Without what version 2 derives from them.
         if reason := self.obstacle(x, (*weights.matrices, *weights.biases)):
             return reason
         for tensor in weights.norms:

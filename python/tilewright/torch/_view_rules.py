@@ -71,12 +71,10 @@ def _selection(shape: Shape, marks: Shape, picked: Tensor) -> tuple[tuple[Hashab
 
 
 def _reshaped_axes(old: Shape, new: Shape) -> Shape:
-    """Channels that are split lie in the outer part, and ones that are joined to other axes are lost."""
-    sizes = [math.prod(new[axis:]) for axis in range(len(new))]
-    found = (
-        [a for a, size in enumerate(sizes) if size == math.prod(old[axis:]) and new[a] > 1] for axis in range(len(old))
-    )
-    return tuple(axes[0] if axes else usual_inner(len(new)) for axes in found)
+    """For each old axis, the new one that holds it, or its outer part."""
+    longer = [place for place, extent in enumerate(new) if extent > 1]
+    sizes = (math.prod(old[axis:]) for axis in range(len(old)))
+    return tuple(max((place for place in longer if math.prod(new[place:]) >= size), default=0) for size in sizes)
 
 
 def _frozen(value: Any) -> Hashable:

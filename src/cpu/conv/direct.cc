@@ -14,6 +14,7 @@ namespace {
 using enum ConvProblem::Operand;
 
 constexpr Index most_positions = 256;
+constexpr Index most_cached_bytes = 400 << 10;
 
 /// Shorter stretches of a row are listed step by step, which spares the kernel a loop.
 constexpr Index shortest_segment = 16;
@@ -131,10 +132,8 @@ class DirectConv final : public ConvRoutine {
       if (!finishes) output().prefetch(worker.operands, part, coming);
       // The first of the groups that share a box prefetches for them all.
       if (const Index ahead = task + groups.size(); group == groups.begin && ahead < tasks) {
-        ConvRegion next = part_of(ahead).second;
-        if (groups.size() > 1) next.channels = region.channels;
-        input().prefetch(worker.operands, next.box, {groups.begin * inputs, groups.end * inputs}, coming);
-        if (finishes) output().prefetch(worker.operands, next, coming);
+        input().prefetch(worker.operands, part_of(ahead).second.box, {groups.begin * inputs, groups.end * inputs},
+                         coming);
       }
       const Index products = volume_of(part.box) * panels_.blocks() * panels_.block_steps();
       ConvOutput::Factors factors;
@@ -249,6 +248,15 @@ class DirectConv final : public ConvRoutine {
           finishing = output().finishing(task.worker.operands, task.region, task.epilogue,
                                          task.group * problem().group_outputs + column);
           args.finishing = &finishing;
+        }
+        // A large weight comes from memory, so the next panel is fetched while this one is in use.
+        PrefetchList coming;
+        if (weights.packed != nullptr && panels_.size() > most_cached_bytes &&
+            args.rows * 2 >= volume_of(task.region.box)) {
+          const Index size = steps * panel.pitch * word_size;
+          coming.add(panel.data + size, size);
+          args.lookahead =
+              coming.spread_over(args.rows * left.segments * left.steps * panel.pitch / (lanes_ * lanes_ * 3 / 2));
         }
         panels_.multiplier().multiply(args);
       }

@@ -118,6 +118,7 @@ class Product {
     const Index panel_pitch = args.panel_pitch;
     if (has_header) panel += panel_pitch;
     if (args.distant_sums) prefetch_sums(args, first_row, rows);
+    if (can_list && !plain && args.finishing != nullptr) prefetch_results<rows, width>(args, first_row);
 
     const auto take_step = [&](Index step) TILEWRIGHT_LAMBDA {
       I right[vectors];
@@ -195,6 +196,18 @@ class Product {
     }
     each_sum(to, args.sums_pitch, to_starts,
              [](void* at, Sums sum, auto which) TILEWRIGHT_LAMBDA { V::template store<4>(at, as<I>(sum), which); });
+  }
+
+  template <int rows, Index width>
+  TILEWRIGHT_INLINE static void prefetch_results(const MultiplyArgs& args, Index first_row) {
+    const auto fetch = [&](const float* first, const Index* starts) TILEWRIGHT_LAMBDA {
+      each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+        for (Index at = 0; at < width; at += words_per_line) __builtin_prefetch(first + starts[first_row + r] + at);
+      });
+    };
+    const Finishing& finishing = *args.finishing;
+    fetch(finishing.to, args.to_starts);
+    if (finishing.addend != nullptr && finishing.addend != finishing.to) fetch(finishing.addend, args.addend_starts);
   }
 
   TILEWRIGHT_INLINE static void prefetch_sums(const MultiplyArgs& args, Index first_row, Index rows) {
