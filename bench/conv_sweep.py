@@ -88,6 +88,8 @@ def time_layer(layer: Layer) -> dict[str, float]:
             break
         for name, call in calls.items():
             if turn < 2 or name == "auto" or seconds[name] < 3 * min(seconds.values()):
+                if turn > 0 and seconds[name] < 3 * min(seconds.values()):
+                    call()  # So that each finds its own data in the caches, whichever ran before.
                 start = time.perf_counter()
                 call()
                 seconds[name] = min(seconds[name], time.perf_counter() - start)

@@ -230,7 +230,9 @@ class DepthwiseInPlace final : public ConvRoutine {
  public:
   static bool suits(const ConvProblem& problem) {
     const ConvAxis& along = problem.axes[width_axis];
-    return problem.can_read_in_place() && along.kernel <= 7 && along.stride <= 2 && along.dilation == 1 &&
+    // Pixels that lie a multiple of this apart share few sets of the cache, too few for the lines of several slices.
+    const bool collides = problem.input.strides[width_axis] % 512 == 0 && problem.axes[depth_axis].kernel > 1;
+    return !collides && problem.can_read_in_place() && along.kernel <= 7 && along.stride <= 2 && along.dilation == 1 &&
            problem.axes[depth_axis].kernel <= most_slices && problem.taps() <= most_depthwise_taps &&
            !puts_pixels_in_lanes(problem);
   }
