@@ -156,6 +156,56 @@ def test_convnext_is_one_network():
     assert len(tw.torch.profile(fast, x).tables) == 1
 
 
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(8, 8, 1)
+        self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+
+    def encode(self, y):
+        return self.encoder(y.flatten(2).transpose(1, 2), src_key_padding_mask=torch.arange(4)[None] > 1)
+
+    def forward(self, x):
+        return self.encode(self.conv(x))
+
+
+class ResizingDetector(Detector):
+    def forward(self, x):
+        return self.encode(self.conv(functional.interpolate(x, size=(2, 2))))
+
+
+class ConvolvingDetector(Detector):
+    def forward(self, x):
+        return self.encode(functional.conv2d(x, self.conv.weight))
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("fuse", [True, False])
+@pytest.mark.parametrize("kind", [Detector, ResizingDetector, ConvolvingDetector])
+@torch.no_grad()
+def test_pytorchs_transformer_keeps_the_path_that_zeroes_padded_tokens(kind, fuse):
+    model, x = kind().eval(), torch.randn(1, 8, 2, 2)
+    assert_agree(tw.torch.optimize(model, fuse=fuse)(x), model(x))
+
+
+def test_an_entry_point_looks_like_a_method():
+    fast = tw.torch.optimize(Detector())
+    assert (fast.encode.__name__, fast.encode.__qualname__, fast.encode.__self__) == ("encode", "Detector.encode", fast)
+
+
+def test_freeze_does_not_cover_a_bias_that_is_an_input():
+    class Steered(nn.Conv2d):
+        def forward(self, x, bias):
+            return functional.conv2d(x, self.weight, bias)
+
+    model = Steered(8, 8, 3).eval()
+    fast = tw.torch.optimize(model, freeze=True)
+    with torch.inference_mode():
+        x, bias = torch.randn(1, 8, 6, 6), torch.zeros(8)
+        for _ in range(2):
+            assert_agree(fast(x, bias.add_(3)), model(x, bias))
+
+
 @torch.no_grad()
 def test_stable_diffusions_vae():
     blocks = {"down_block_types": ("DownEncoderBlock2D",) * 2, "up_block_types": ("UpDecoderBlock2D",) * 2}

@@ -178,7 +178,7 @@ def recorded(function: Callable[[], T]) -> T:
     except RuntimeError as error:
         if "Cannot access data pointer" in str(error) or "its data is not allocated yet" in str(error):
             raise RuntimeError(
-                "Cannot access data pointer of a convolution's result from C++ before Tilewright has computed it. "
+                "Cannot access data pointer of a deferred tensor from C++ before Tilewright has computed it. "
                 "Pass `tensor.detach()` to that function, or optimise this model with fuse=False"
             ) from error
         raise

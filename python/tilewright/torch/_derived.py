@@ -53,19 +53,23 @@ class Cache(NamedTuple):
         """`make()`, or what it returned last time for this key, if the tensors and the settings are the same.
 
         PyTorch's version counter misses writes through `.data`, NumPy or another process, so every byte is read, unless
-        the first tensor is trusted.
+        the tensor is trusted.
         """
-        given = [tensor for tensor in tensors if tensor is not None]
-        trusted = not tensors or self.trusts(tensors[0])
-        values = tuple(map(_identity, given)) if trusted else _fingerprint(*map(dense, given))
-        stamp = values, settings, *(tensor is None for tensor in tensors)
+        trusted = [tensor for tensor in tensors if tensor is not None and self.trusts(tensor)]
+        others = [dense(tensor) for tensor in tensors if tensor is not None and not self.trusts(tensor)]
+        stamp = (
+            *map(_identity, trusted),
+            others and _fingerprint(*others),
+            settings,
+            *(tensor is None for tensor in tensors),
+        )
         entries: dict[Hashable, _Entry] = _entries.get(self.owner, {})
         if (entry := entries.get(key)) and entry.stamp == stamp:
             kept: T = entry.result
             return kept
         result = make()
-        entry = _Entry(stamp, result, [tensor.detach() for tensor in given if trusted])
+        entry = _Entry(stamp, result, [tensor.detach() for tensor in trusted])
         # The table is replaced whole, because other threads may be reading it.
-        others = [item for item in entries.items() if item[0] != key]
-        _entries[self.owner] = dict([*others[1 - _ENTRIES_PER_OWNER :], (key, entry)])
+        rest = [item for item in entries.items() if item[0] != key]
+        _entries[self.owner] = dict([*rest[1 - _ENTRIES_PER_OWNER :], (key, entry)])
         return result

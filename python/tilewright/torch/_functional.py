@@ -10,6 +10,7 @@ import inspect
 import re
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from tilewright.torch._ambient import privately
 from tilewright.torch._calls import READERS, Taking, take
 from tilewright.torch._deferred import RULES, intercepting, resolve
-from tilewright.torch._replacement import Operator, Scope
+from tilewright.torch._replacement import Operator, Replacement, Scope
 from tilewright.torch._settings import Settings
 from tilewright.torch._swin_graph import Rewritten, with_swin_blocks
 from tilewright.torch._tensors import carries_metadata, tensors_in
@@ -154,6 +155,24 @@ class Watched(Scope, Operator):
             return super().original(*args, **kwargs)
         with Taking(partial(take, self.settings, self)):
             return super().original(*args, **kwargs)
+
+
+#: These take another path if a mode or a tensor subclass is watching, and give padded tokens other values there.
+SHY_FORWARDS = nn.TransformerEncoder.forward, nn.TransformerEncoderLayer.forward, nn.MultiheadAttention.forward
+
+
+class Unwatched(Replacement):
+    """One of the SHY_FORWARDS. It sees neither Tilewright's modes nor its deferred tensors."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return self.original(*args, **kwargs)
+        for tensor in tensors_in((args, kwargs)):
+            resolve(tensor)
+        with ExitStack() as popped:
+            while isinstance(torch.overrides._get_current_function_mode(), Taking):
+                popped.enter_context(torch.overrides._pop_mode_temporarily())
+            return self.original(*args, **kwargs)
 
 
 #: By options. A model may come as many graphs, between breaks and for other sizes, and nothing tells whose they are. So

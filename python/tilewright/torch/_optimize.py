@@ -13,8 +13,10 @@ from torch import Tensor, nn
 
 from tilewright.torch._conv import CONVOLUTIONS, Convolution, conv_obstacle
 from tilewright.torch._functional import (
+    SHY_FORWARDS,
     Intercepted,
     Resizer,
+    Unwatched,
     Watched,
     calls_operators,
     convolves_by_itself,
@@ -149,7 +151,9 @@ def _open_scopes(model: nn.Module, settings: Settings) -> None:
             if is_plain and _ENTRY_POINTS.fullmatch(method):
                 EntryPoint(module, name, settings, method).install()
         has_forward = "forward" not in vars(module) and type(module).forward is not nn.Module.forward
-        if has_forward and (fuses or module is model):
+        if has_forward and module is not model and type(module).forward in SHY_FORWARDS:
+            Unwatched(module, name, settings).install()
+        elif has_forward and (fuses or module is model):
             (Resizer if fuses and resizes(module) else Scope)(module, name, settings, fuses).install()
 
 

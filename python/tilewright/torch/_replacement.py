@@ -39,6 +39,16 @@ class Replacement:
         """torch.export reads it."""
         return getattr(type(self.module), self.method).__code__
 
+    @property
+    def __self__(self) -> nn.Module:
+        return self.module
+
+    def __getattr__(self, name: str) -> Any:
+        """What callers read of a bound method. A property cannot have these names."""
+        if name not in ("__name__", "__qualname__"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(getattr(type(self.module), self.method), name)
+
     def install(self) -> None:
         vars(self.module).update(forward=self, __prepare_scriptable__=self.for_torchscript)
 

@@ -90,7 +90,7 @@ def report(model: nn.Module) -> Report:
 
 def profile(model: nn.Module | Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     """Calls a result of `optimize`, or a method of one, once, and times each step of the networks that it runs."""
-    owner: Any = model.module if isinstance(model, Scope) else getattr(model, "__self__", model)
+    owner: Any = getattr(model, "__self__", model)
     require_optimized("profile", owner)
     result, start = Profile(), time.perf_counter()
     try:
