@@ -200,8 +200,22 @@ def swin_block(
     bias: Array | None = None,
     scale: float | None = None,
     activation: Any = "gelu",
+    head_scales: Array | None = None,
+    norms: Array | None = None,
+    eps: Sequence[float] = (1e-5, 1e-5),
+    mask: float = -100.0,
     **windows: Any,
 ) -> Array:
-    q, k, v = reference.swin_qkv(x, qkv, heads, Windows(**windows))
-    y = linear(window_attention(q, k, v, bias, scale, **windows).reshape(x.shape), projection, None, x)
-    return mlp(y, first, second, activation, y)
+    def after(branch: Array, number: int) -> Array:
+        if norms is None:
+            return branch
+        return reference.layer_norm(branch, norms[2 * number], norms[2 * number + 1], eps[number])
+
+    cut = Windows(**windows)
+    q, k, v = reference.swin_qkv(x, qkv, heads, cut)
+    if head_scales is not None:
+        q, k = (each / np.maximum(np.linalg.norm(each, axis=-1, keepdims=True), 1e-12) for each in (q, k))
+        q, scale = q * reference.wide(head_scales)[:, None, None], 1.0 if scale is None else scale
+    mixed = reference.window_attention(q, k, v, cut, bias, scale, mask).reshape(x.shape)
+    y = reference.wide(x) + after(linear(mixed, projection), 0)
+    return y + after(mlp(y, first, second, activation), 1)

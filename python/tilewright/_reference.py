@@ -200,6 +200,11 @@ def load(stored: Array, layout: str, shape: Sequence[int] | None = None, groups:
     return values[1:].reshape(shape)
 
 
+def layer_norm(x: Array, gamma: Array, beta: Array | None, eps: float) -> Array:
+    centred = wide(x) - wide(x).mean(-1, keepdims=True)
+    return np.asarray(centred / np.sqrt((centred**2).mean(-1, keepdims=True) + eps) * wide(gamma) + wide(beta))
+
+
 class Layer(NamedTuple):
     """The arguments of tilewright.Layer."""
 
@@ -213,11 +218,7 @@ class Layer(NamedTuple):
     dequant_scale: Array | None = None
 
     def normalise(self, x: Array) -> Array:
-        if self.gamma is None:
-            return wide(x)
-        centred = wide(x) - wide(x).mean(-1, keepdims=True)
-        normal = centred / np.sqrt((centred**2).mean(-1, keepdims=True) + self.eps)
-        return np.asarray(normal * wide(self.gamma) + wide(self.beta))
+        return wide(x) if self.gamma is None else layer_norm(x, self.gamma, self.beta, self.eps)
 
     def levels(self, normal: Array) -> Array:
         """An int8 layer's input in steps, before rounding."""
@@ -266,11 +267,11 @@ class Windows:
         numbers = self.cut(np.arange(1, tokens + 1).reshape(1, tokens, 1)).ravel()
         return windows.reshape(-1, len(numbers), windows.shape[-1])[:, np.argsort(numbers)[-tokens:]]
 
-    def masks(self) -> Array:
+    def masks(self, value: float = -100.0) -> Array:
         """[windows,window tokens,window tokens]."""
         padded = self.counts * self.window
         wrapped = self._partition(np.moveaxis(np.indices(tuple(padded)), 0, -1)[None] >= padded - self.shift)
-        return np.where((wrapped[:, :, None] != wrapped[:, None]).any(-1), -100.0, 0.0)
+        return np.where((wrapped[:, :, None] != wrapped[:, None]).any(-1), value, 0.0)
 
 
 def softmax(scores: Array) -> Array:
@@ -293,10 +294,16 @@ def swin_ln_qkv_quant(
 
 
 def window_attention(
-    q: Array, k: Array, v: Array, windows: Windows, bias: Array | None = None, scale: float | None = None
+    q: Array,
+    k: Array,
+    v: Array,
+    windows: Windows,
+    bias: Array | None = None,
+    scale: float | None = None,
+    mask: float = -100.0,
 ) -> Array:
     count, heads, tokens, head_size = q.shape
-    masks = windows.masks()[:, None]
+    masks = windows.masks(mask)[:, None]
     scores = matmul(q, k.mT, scale=head_size**-0.5 if scale is None else scale) + (0.0 if bias is None else wide(bias))
     mixed = matmul(softmax(scores + np.tile(masks, (count // len(masks), 1, 1, 1))), v)
     return windows.join(mixed.swapaxes(1, 2).reshape(count, tokens, heads * head_size))

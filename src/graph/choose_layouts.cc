@@ -35,7 +35,7 @@ bool can_follow(const Node& node) {
 /// The layout for the copy that a reshape needs, in the shape of its operand.
 TensorDesc copy_layout(const TensorDesc& operand, const TensorDesc& value) {
   const Dims order = innermost_first(operand);
-  const bool ends_in_channels = order.size() > 0 && order[0] == operand.rank() - 1;
+  const bool ends_in_channels = !order.empty() && order[0] == operand.rank() - 1;
   const std::optional<TensorDesc> preferred = reshaped(value.channels_last(), operand.shape);
   return preferred && !ends_in_channels ? *preferred : TensorDesc(operand.dtype, operand.shape);
 }

@@ -251,7 +251,8 @@ def swin_block(d):
         "second": layer(d, hidden, channels, norm=False),
         "heads": heads,
         **scores(d, heads, cut),
-        **d.some(activation=lambda: d.choice(*ACTIVATIONS)),
+        **d.some(activation=lambda: d.choice(*ACTIVATIONS), mask=lambda: d.choice(-1.0, -200.0)),
+        **({"head_scales": d.array((heads,)), "norms": d.array((4, channels)), "eps": (0.1, 1.0)} if d.flag() else {}),
     }
 
 

@@ -65,20 +65,12 @@ def test_swin_block_of_version_2(rng, weight, windows):
     )
     widths = {"qkv": (24, 72), "projection": (24, 24), "first": (24, 70), "second": (70, 24)}
     layers = {name: draw_layer(rng, *each, weight) for name, each in widths.items()}
-
-    def after(branch, number, eps):
-        centred = branch - branch.mean(-1, keepdims=True)
-        return centred / np.sqrt(branch.var(-1, keepdims=True) + eps) * norms[2 * number] + norms[2 * number + 1]
-
-    q, k, v = reference.swin_qkv(x, layers["qkv"], 3, cut)
-    q, k = (each / np.maximum(np.linalg.norm(each, axis=-1, keepdims=True), 1e-12) for each in (q, k))
-    mixed = reference.window_attention(q * scales[:, None, None], k, v, cut, bias, 1).reshape(x.shape)
-    y = x + after(_expected.linear(mixed, layers["projection"]), 0, 0.1)
-    expected = y + after(_expected.mlp(y, layers["first"], layers["second"]), 1, 0.2)
-    extra = {"head_scales": scatter(rng, scales), "norms": scatter(rng, norms), "eps": (0.1, 0.2)}
-    assert_close(tw.swin_block(x, **packed(layers), **windows, heads=3, bias=bias, **extra), expected, "float32")
+    common = {**windows, "heads": 3, "bias": bias, "eps": (0.1, 0.2)}
+    expected = _expected.swin_block(x, **layers, **common, head_scales=scales, norms=norms)
+    extra = {"head_scales": scatter(rng, scales), "norms": scatter(rng, norms)}
+    assert_close(tw.swin_block(x, **packed(layers), **common, **extra), expected, "float32")
     with pytest.raises(ValueError, match="norms"):
-        tw.swin_block(x, **packed(layers), **windows, heads=3, **extra | {"norms": norms[:3]})
+        tw.swin_block(x, **packed(layers), **common, **extra | {"norms": norms[:3]})
 
 
 def test_a_layer_is_a_snapshot():

@@ -33,6 +33,10 @@ def parse_integers(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.split("[x,]", bare)))
 
 
+def parse_reals(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
+
+
 def parse_padding(text: str) -> str | tuple[int, ...] | tuple[tuple[int, ...], ...]:
     if text in ("same", "valid"):
         return text

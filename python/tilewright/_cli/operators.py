@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 import tilewright as tw
-from tilewright._cli.notation import parse_activation, parse_dtype, parse_integers, parse_padding
+from tilewright._cli.notation import parse_activation, parse_dtype, parse_integers, parse_padding, parse_reals
 from tilewright._cli.signature import Arguments, Holds, Operator, Setting, Tensor
 from tilewright._core import _activations
 from tilewright._reference import Windows
@@ -312,8 +312,18 @@ SWIN_BLOCK = Operator(
         *layer_tensors("first", "[hidden,H]"),
         *layer_tensors("second", "[H,hidden]", norm=False),
         SCORE_BIAS,
+        Tensor("head_scales", "[heads]. With --norms it makes the block version 2, with cosine attention."),
+        Tensor("norms", "[4,H]: gamma and beta after the attention, then after the MLP."),
     ],
-    [HEADS, *WINDOWS, SCORE_SCALE, replace(EPS, name="qkv.eps"), *MLP_SETTINGS],
+    [
+        HEADS,
+        *WINDOWS,
+        SCORE_SCALE,
+        Setting("mask", "Added to scores across a shift's seam; -100 by default.", float, "X"),
+        Setting("eps", "Of the two --norms; 1e-5 each by default.", parse_reals, "X,Y"),
+        replace(EPS, name="qkv.eps"),
+        *MLP_SETTINGS,
+    ],
     (
         "tokens.npy block.npz:qkv block.npz:projection block.npz:first block.npz:second --qkv-gamma block.npz:gamma "
         "--qkv-beta block.npz:beta --first-gamma block.npz:gamma2 --first-beta block.npz:beta2 "
