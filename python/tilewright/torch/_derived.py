@@ -48,19 +48,22 @@ class Cache(NamedTuple):
         return self.frozen and isinstance(weight, torch.nn.Parameter)
 
     def get(
-        self, key: Hashable, tensors: Sequence[Tensor | None], make: Callable[[], T], settings: Hashable = None
+        self, key: Hashable, tensors: Sequence[Tensor | None], make: Callable[[], T], settings: Hashable = None, buffer: Tensor | None = None
     ) -> T:
         """`make()`, or what it returned last time for this key, if the tensors and the settings are the same.
 
         PyTorch's version counter misses writes through `.data`, NumPy or another process, so every byte is read, unless
-        the tensor is trusted.
+        the tensor is trusted. `buffer` is one more that the model holds, and is trusted if the first is.
         """
         trusted = [tensor for tensor in tensors if tensor is not None and self.trusts(tensor)]
-        others = [dense(tensor) for tensor in tensors if tensor is not None and not self.trusts(tensor)]
+        others = [tensor for tensor in tensors if tensor is not None and not self.trusts(tensor)]
+        if buffer is not None:
+            (trusted if self.trusts(tensors[0]) else others).append(buffer)
         stamp = (
             *map(_identity, trusted),
-            others and _fingerprint(*others),
+            others and _fingerprint(*map(dense, others)),
             settings,
+            buffer is None,
             *(tensor is None for tensor in tensors),
         )
         entries: dict[Hashable, _Entry] = _entries.get(self.owner, {})

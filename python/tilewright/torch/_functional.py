@@ -201,4 +201,5 @@ def backend(
     weights.update({each: None for each in (*example_inputs, *graph.parameters()) if isinstance(each, nn.Parameter)})
     settings.count_weights(weights)
     settings.warned = set()
-    return Intercepted(graph, "a compiled graph", settings)
+    # The compiler would take the object itself for the graph's own forward, and call that in its place.
+    return Intercepted(graph, "a compiled graph", settings).__call__

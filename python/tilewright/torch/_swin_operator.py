@@ -90,7 +90,7 @@ def _position_bias(table: Tensor, index: Tensor, tokens: int, cache: Cache) -> t
         rows = index.reshape(math.isqrt(index.numel()), -1)[:tokens, :tokens]
         return tw.constant(table.detach().T[:, rows].float())
 
-    return cache.get(("position bias", tokens), (table, index), make)
+    return cache.get(("position bias", tokens), [table], make, buffer=index)
 
 
 def _version_2(weights: Weights, cache: Cache) -> dict[str, Any]:
