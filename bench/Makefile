@@ -8,8 +8,9 @@ CONDA ?= $(firstword $(foreach client,micromamba mamba conda,$(shell command -v 
 CLANG_TIDY ?= clang-tidy-22
 ARGS ?=
 
+ASCENDC := $(abspath ../compat/ascendc/include)
 OUT := $(BUILD)/bench
-FLAGS := -std=c++20 -O2 -fopenmp -Wall -Wextra -I$(INCLUDE) -idirafter $(RIVALS)/include
+FLAGS := -std=c++20 -O2 -fopenmp -Wall -Wextra -I$(INCLUDE) -I$(ASCENDC) -idirafter $(RIVALS)/include
 LIBXSMM := $(shell $(CXX) -E -x c++ -include libxsmm.h /dev/null >/dev/null 2>&1 && echo libxsmm)
 ONEDNN := $(if $(wildcard $(RIVALS)/include/dnnl.hpp),onednn)
 # The rivals' Python loads the extension that was built for ours.
@@ -46,7 +47,7 @@ $(OUT)/%.o: workers/%.cc workers/serve.h
 	@mkdir -p $(OUT)
 	$(CXX) $(FLAGS) $(CXXFLAGS) -c $< -o $@
 
-$(OUT)/tilewright.o: $(wildcard $(INCLUDE)/tilewright/*.h)
+$(OUT)/tilewright.o: workers/ascendc.h $(wildcard $(INCLUDE)/tilewright/*.h $(ASCENDC)/ascendc/*.h)
 $(OUT)/onednn.o: $(RIVALS)/ready
 
 $(OUT)/tilewright: $(BUILD)/src/libtilewright.a

@@ -1,6 +1,6 @@
 """The one list of cases. Each family is a table of the report."""
 
-from bench.families import conv, layout, matmul, model, swin, swin_block
+from bench.families import ascendc, conv, layout, matmul, model, swin, swin_block
 
 FAMILIES = (
     conv.CONV,
@@ -15,5 +15,6 @@ FAMILIES = (
     swin.LN_QKV,
     swin_block.ATTENTION,
     swin_block.BLOCK,
+    ascendc.ASCENDC,
     model.MODEL,
 )

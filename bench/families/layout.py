@@ -67,5 +67,5 @@ LAYOUT = Family(
     "layout",
     "Layout conversion to and from NCDHW",
     cases,
-    [Target("against memcpy", "/(to|from)$", "slowdown", each=2, mean=1.5)],
+    [Target("against memcpy", "/(to|from)$", "slowdown", each=1.8, mean=1.25)],
 )

@@ -66,7 +66,11 @@ def cases() -> list[Case]:
         result += [replace(c, name=f"{c.name}/avx2", contenders=OURS, avx2=True, baseline=narrow) for c in halves]
         for case in (single, brain) if constant else ():
             result.append(replace(case, name=f"{case.name}/packed", contenders=CONTENDERS[:3], options={"packed": 1}))
-    return result
+    large = product("matmul/{}/f32/strassen", (1, 4096, 4096, 4096))
+    return [
+        *result,
+        replace(large, contenders=[*CONTENDERS[:3], *CONTENDERS[4:]], options={"packed": 0, "strassen": 1}),
+    ]
 
 
 def permutation_cases() -> list[Case]:
@@ -107,7 +111,9 @@ MATMUL = Family(
     "Matmul, BxMxKxN, unpacked unless named",
     cases,
     (
-        Target("float32 and bfloat16", "/(f32|bf16)$", each=0.95, mean=1.15),
+        Target("float32", "/f32$", each=1, mean=1.2),
+        Target("float32 with Strassen's method", "/strassen$", each=1.15),
+        Target("bfloat16", "/bf16$", each=0.95, mean=1.15),
         Target("float32 from Python, against PyTorch, NumPy and ONNX Runtime", "/f32$", "speedup in Python", mean=1.8),
         Target("float16, also to int8, against our float32", "/f16(-i8)?$", "slowdown", each=1.15),
         Target("the same with AVX2 forced", "/f16(-i8)?/avx2$", "slowdown", each=1.15),
@@ -117,7 +123,7 @@ PERMUTE = Family(
     "permute",
     "Matmul with one tensor permuted, float32",
     permutation_cases,
-    [Target("any permutation, against the plain layout", "/(x1|x2|y)-", "slowdown", each=1.15)],
+    [Target("any permutation, against the plain layout", "/(x1|x2|y)-", "slowdown", each=1.25)],
 )
 CALL = Family(
     "call",

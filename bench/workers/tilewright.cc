@@ -1,6 +1,7 @@
 // Tilewright from C++: plans, packed weights and the workspace are made before the timing.
 #include "tilewright/tilewright.h"
 
+#include "ascendc.h"
 #include "serve.h"
 
 namespace {
@@ -57,9 +58,28 @@ Routes conv3d(const Job& job) {
   return packed_route(plan, args, &tw::Conv3dArgs::weight);
 }
 
+Routes blocked_conv3d(const Job& job) {
+  const auto x = tensor(job, "x"), weight = tensor(job, "weight"), bias = tensor(job, "bias"), y = tensor(job, "y");
+  const tw::Size3 padding = size3(job.integers("padding"));
+  const bench::Indices shape = job.integers("weight_shape");
+  const tw::Conv3d plan({.input = x.desc(),
+                         .weight = weight.desc(),
+                         .bias = bias.desc(),
+                         .output = y.desc(),
+                         .stride = size3(job.integers("stride")),
+                         .padding = {padding, padding},
+                         .input_format = tw::Format::NDC1HWC0,
+                         .weight_format = tw::Format::FRACTAL_Z_3D,
+                         .output_format = tw::Format::NDC1HWC0,
+                         .weight_shape = tw::Dims(shape)});
+  const tw::Conv3dArgs args{.input = x, .weight = weight, .bias = bias, .output = y};
+  return job.integer("constant") != 0 ? packed_route(plan, args, &tw::Conv3dArgs::weight) : route(plan, args);
+}
+
 Routes matmul(const Job& job) {
   const auto a = tensor(job, "a"), b = tensor(job, "b"), scale = tensor(job, "scale"), y = tensor(job, "y");
-  tw::MatmulConfig config{.a = a.desc(), .b = b.desc(), .output = y.desc()};
+  tw::MatmulConfig config{
+      .a = a.desc(), .b = b.desc(), .output = y.desc(), .strassen = job.options.contains("strassen")};
   if (job.has("scale")) config.scale = scale.desc();
   const tw::Matmul plan(config);
   const tw::MatmulArgs args{.a = a, .b = b, .scale = scale, .output = y};
@@ -151,6 +171,8 @@ Routes swin_block(const Job& job) {
 int main() {
   bench::serve({std::string(tw::version()) + " " + std::string(tw::name_of(tw::default_isa())),
                 {{"conv3d", conv3d},
+                 {"blocked_conv3d", blocked_conv3d},
+                 {"ascendc_conv3d", bench::ascendc_conv3d},
                  {"matmul", matmul},
                  {"trans_data", trans_data},
                  {"ln_qkv", ln_qkv},

@@ -20,6 +20,9 @@ struct MatmulConfig {
   TensorDesc output{};                ///< [...,M,N]
   Isa isa = Isa::automatic;
   bool tf32 = false;  ///< a GPU may round float32 factors to 11 bits, to use its tensor cores
+  /// Lets the CPU use Strassen's method on float32 products whose sides are all 2048 or more. It mixes rows and
+  /// columns: the error follows the largest of them, and a NaN or an infinity reaches others.
+  bool strassen = false;
 };
 
 struct MatmulArgs {

@@ -16,7 +16,8 @@ DType product_dtype(const ConstTensor& left, const ConstTensor& right, bool scal
   return dtype;
 }
 
-nb::object matmul(nb::handle a, nb::handle b, nb::handle bias, nb::handle scale, nb::handle out_dtype, nb::handle out) {
+nb::object matmul(nb::handle a, nb::handle b, nb::handle bias, nb::handle scale, nb::handle out_dtype, nb::handle out,
+                  nb::handle strassen) {
   Call call("matmul");
   const ConstTensor left = call.input("a", a);
   const ConstTensor right = call.input("b", b);
@@ -27,6 +28,7 @@ nb::object matmul(nb::handle a, nb::handle b, nb::handle bias, nb::handle scale,
   const Output output = call.output(out, {dtype, Matmul::output_shape(config)}, out_dtype);
   config.output = output.desc();
   config.tf32 = call.tf32();
+  config.strassen = call.flag("strassen", strassen);
   const auto plan = call.plan<Matmul>(config);
   call.run(plan, MatmulArgs{left, call.weight(plan, b, right), added.tensor, factor.tensor, output.tensor});
   return call.result(output);
@@ -75,10 +77,12 @@ nb::object transpose_batch_matmul(nb::handle x1, nb::handle x2, nb::handle bias,
 
 const Definition definition([](nb::module_& module) {
   module.def("matmul", matmul, "a"_a, "b"_a, nb::kw_only(), "bias"_a = nb::none(), "scale"_a = nb::none(),
-             "out_dtype"_a = nb::none(), "out"_a = nb::none(),
+             "out_dtype"_a = nb::none(), "out"_a = nb::none(), "strassen"_a = false,
              "(a @ b + bias) * scale, by the rules of numpy.matmul.\n\n"
              "`bias` and `scale` hold one value per column. Float inputs give their own type, or float32 if they\n"
-             "differ. int8 inputs give int32, or float32 with a scale.");
+             "differ. int8 inputs give int32, or float32 with a scale.\n\n"
+             "`strassen` allows Strassen's method on float32 products whose sides are all 2048 or more. It mixes rows\n"
+             "and columns: the error follows the largest of them, and a NaN or an infinity reaches others.");
   module.def("batch_matmul", batch_matmul, "lhs"_a, "rhs"_a, "adj_x"_a = false, "adj_y"_a = false, nb::kw_only(),
              "out_dtype"_a = nb::none(), "out"_a = nb::none(),
              "lhs @ rhs, where adj_x and adj_y say that an operand is stored with its last two axes swapped.");

@@ -50,6 +50,7 @@ def matmul(
     scale: _Input | None = None,
     out_dtype: _DType = None,
     out: _Array | None = None,
+    strassen: bool = False,
 ) -> _Result: ...
 def batch_matmul(
     lhs: _Input,

@@ -35,7 +35,7 @@ def _per_axis(value: Any, count: int) -> Any:
     return tuple(np.broadcast_to(value, count).tolist())
 
 
-def matmul(a: Array, b: Array, bias: Array | None = None, scale: Array | None = None) -> Array:
+def matmul(a: Array, b: Array, bias: Array | None = None, scale: Array | None = None, strassen: bool = False) -> Array:
     factor = 1.0 if scale is None else reference.scale_values(scale)
     left, right = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
     product = reference.matmul(left, right, 0.0 if bias is None else bias, factor)

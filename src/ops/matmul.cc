@@ -31,7 +31,8 @@ ProductViews input_views(const MatmulConfig& config) {
           .b = config.b.rank() == 1 ? with_axis(config.b, 1) : config.b,
           .b_axes = axes_in_order(config.b.rank()),
           .bias = config.bias,
-          .scale = config.scale};
+          .scale = config.scale,
+          .strassen = config.strassen};
 }
 
 Dims shape_of(const MatmulConfig& config, const ProductViews& views) {

@@ -54,6 +54,7 @@ MatmulProblem problem_of(const ProductViews& views) {
   const Index columns = views.output.shape.back();
   const Index rows = level_of(views.output, 2).extent;
   MatmulProblem problem;
+  problem.strassen = views.strassen;
   problem.a = {views.a.dtype, {}, {rows, stride_of(views.a, 2)}, {depth, stride_of(views.a, 1)}};
   problem.b = {views.b.dtype, {}, {depth, stride_of(views.b, 2)}, {columns, stride_of(views.b, 1)}};
   problem.output = {views.output.dtype,

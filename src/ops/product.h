@@ -22,6 +22,7 @@ struct ProductViews {
   TensorDesc output{};
   /// If given, the batch is one axis, and this axis over b * N + n replaces the output's batch and column strides.
   std::optional<Axis> joined_columns{};
+  bool strassen = false;
 };
 
 /// The axes from 0 to below `rank`.

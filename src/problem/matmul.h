@@ -31,7 +31,8 @@ struct MatmulProblem {
   std::optional<Vectors> bias;
   std::optional<Vectors> scale;
   Matrices output;
-  Axis output_column;  ///< gives each product's first index in output.columns
+  Axis output_column;     ///< gives each product's first index in output.columns
+  bool strassen = false;  ///< see MatmulConfig
 };
 
 }  // namespace tilewright::detail

@@ -151,6 +151,46 @@ TEST(AscendConv3d, EverySplitOfTheChannelsGivesTheSameBits) {
   }
 }
 
+TEST(AscendConv3d, AWeightThatChangesBetweenItemsIsSeen) {
+  for (const int64_t channels : {16, 37}) {
+    Problem problem;
+    const Array weight = problem.weight.read();
+    problem.run(problem.split(1));
+    const Conv3dBlock block = problem.split(1)[0];
+    ascendc::launch(1, [&] {
+      const AscendC::TPipe pipe;
+      Conv<half> conv;
+      conv.Init(&problem.tiling);
+      conv.SetInput(global<half>(problem.input));
+      conv.SetWeight(global<half>(problem.weight));
+      conv.SetBias(global<half>(problem.bias));
+      conv.SetSingleOutputShape(channels, block.depth.size(), block.plane.size());
+      half& last_tap = static_cast<half*>(problem.weight.data())[weight.values.size() - 3 * 256];
+      for (const half value : {half(1000.0F), last_tap}) {
+        last_tap = value;
+        conv.IterateAll(global<half>(problem.output));
+        conv.End();
+        EXPECT_EQ(static_cast<bool>(problem.is_right()), value != 1000);
+      }
+    });
+  }
+}
+
+TEST(AscendConv3d, ConstantWeightsAreReadOnceWhileThePromiseLasts) {
+  Problem problem;
+  const auto blocks = problem.split(12);
+  {
+    const ascendc::ConstantWeights promise;
+    problem.run(blocks);
+    EXPECT_TRUE(problem.is_right());
+    std::memset(problem.weight.data(), 0, static_cast<std::size_t>(problem.weight.desc().element_count()) * 2);
+    problem.run(blocks);
+    EXPECT_TRUE(problem.is_right());
+  }
+  problem.run(blocks);
+  EXPECT_FALSE(problem.is_right());
+}
+
 TEST(AscendConv3d, Bfloat16WithAFloatBias) {
   const Problem problem(DType::bf16, DType::f32);
   problem.run<bfloat16_t, float>(problem.split(5));

@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "core/parallel.h"
+#include "cpu/matmul/algorithms.h"
 #include "differential/draws.h"
 #include "differential/kernel_counts.h"
 
@@ -24,6 +25,7 @@ TEST(Differential, AnyProblem) {
   count_kernels();
   std::map<std::string, std::int64_t> routes;
   std::int64_t problems = 0;
+  detail::split_small_products(true);
   for_each_seed(40000, [&](Random& random) {
     detail::share_small_work(!random.one_in(4));
     ++routes[check_problem_briefly(draw_any_problem(random), random)];

@@ -99,8 +99,8 @@ void count_choices(const std::string& name, Kernel (*&choose)(Types...),
 
 void count(const std::string& name, detail::Kernels& kernels) {
   auto& [isa, lanes, floats, pairs, bytes, bounded_bytes, copy, finish, requantize, normalize, softmax, small, thin,
-         moments, blend, combine, add_weighted, winners, contenders, depthwise, depthwise_slice, planar, winograd] =
-      kernels;
+         moments, blend, combine, signed_sum, add_weighted, winners, contenders, depthwise, depthwise_slice, planar,
+         winograd] = kernels;
   count(name + " float32", floats);
   count(name + " bfloat16", pairs);
   count(name + " int8", bytes);
@@ -117,6 +117,7 @@ void count(const std::string& name, detail::Kernels& kernels) {
   count(name + " moments", moments);
   count(name + " blend", blend);
   count(name + " combine", combine);
+  count(name + " signed_sum", signed_sum);
   count(name + " add_weighted", add_weighted);
   count(name + " winners", winners);
   count(name + " contenders", contenders);

@@ -2,6 +2,7 @@
 
 #include "support/problems/matmul.h"
 
+#include "cpu/matmul/algorithms.h"
 #include "support/compare.h"
 #include "support/differential.h"
 #include "support/refusal.h"
@@ -36,6 +37,19 @@ TEST(Matmul, LargeShapes) {
   check_problems(30, [](Random& random) {
     return matmul_problem(random, draw_matmul_spec(random, draw_large_product(random), 0));
   });
+}
+
+TEST(Matmul, Strassen) {
+  detail::split_small_products(true);
+  check_problems(200, [](Random& random) {
+    const ProductSize size = random.one_in(25) ? draw_large_product(random) : draw_small_product(random);
+    MatmulSpec spec = draw_matmul_spec(random, size, size.k > 100 ? 0 : 1);
+    const std::optional<DType> vector = random.one_in(3) ? std::optional(f32) : std::nullopt;
+    spec.types = {.bias = vector, .scale = vector, .data = Data::small_integers};
+    spec.strassen = true;
+    return matmul_problem(random, spec);
+  });
+  detail::split_small_products(false);
 }
 
 TEST(Matmul, ManySmallMatrices) {

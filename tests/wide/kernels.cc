@@ -49,7 +49,6 @@ struct Wide {
     }
   }
 
-  static void copy_part(void* to, const void* from, Index bytes) { std::memcpy(to, from, bytes); }
   static void end_streams() {}
   static void stream(void* to, I value) { store<4>(to, value, All{}); }
 

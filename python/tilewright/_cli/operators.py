@@ -36,7 +36,7 @@ MATMUL = Operator(
     tw.matmul,
     "(A @ B + bias) * scale, as numpy.matmul.",
     [*operands("a", "[...,M,K]", "b", "[...,K,N]"), *per_column("[N]")],
-    [OUT_DTYPE],
+    [Setting("strassen", "Allow Strassen's method on large float32 products."), OUT_DTYPE],
     ("a.npy b.npy -o product.npy", "512x768 768x3072 --dtype bfloat16"),
     lambda arguments, shape: 2 * math.prod(shape) * arguments["a"].shape[-1],
 )

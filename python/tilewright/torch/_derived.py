@@ -48,7 +48,12 @@ class Cache(NamedTuple):
         return self.frozen and isinstance(weight, torch.nn.Parameter)
 
     def get(
-        self, key: Hashable, tensors: Sequence[Tensor | None], make: Callable[[], T], settings: Hashable = None, buffer: Tensor | None = None
+        self,
+        key: Hashable,
+        tensors: Sequence[Tensor | None],
+        make: Callable[[], T],
+        settings: Hashable = None,
+        buffer: Tensor | None = None,
     ) -> T:
         """`make()`, or what it returned last time for this key, if the tensors and the settings are the same.
 

@@ -295,6 +295,7 @@ struct Kernels {
   MomentsKernel moments;
   BlendKernel blend;
   CombineKernel combine;
+  SignedSumKernel signed_sum;
   AddWeightedKernel add_weighted;
   WinnersKernel winners;
   ContendersKernel contenders;

@@ -43,6 +43,23 @@ struct CombineArgs {
 };
 using CombineKernel = void (*)(const CombineArgs&);
 
+/// to = the sum of the terms, each times its sign, taken in order. A term may be `to`. None gives zeros.
+struct SignedSumArgs {
+  struct Term {
+    const float* data;
+    Index pitch;
+    float sign;
+  };
+
+  Term terms[4] = {};
+  int count = 0;
+  float* to = nullptr;
+  Index to_pitch = 0;
+  Index rows = 0;
+  Index columns = 0;
+};
+using SignedSumKernel = void (*)(const SignedSumArgs&);
+
 /// sums += values * weights, with the product rounded. A pitch may be negative.
 struct AddWeightedArgs {
   float* sums;

@@ -20,20 +20,9 @@ void clear_last_words(LayerInput input, Index rows, Index columns, int group) {
   for (Index row = 0; row < rows; ++row) std::memset(input.from(row).data + columns / group * word_size, 0, word_size);
 }
 
-bool has_bounded_pairs(const ConstTensor& weight) {
-  const TensorDesc& desc = weight.desc();
-  for (Index row = 0; row < desc.shape[0]; ++row) {
-    const auto* values = static_cast<const std::int8_t*>(weight.data()) + row * desc.strides[0];
-    for (Index at = 0; at + 1 < desc.shape[1]; at += 2) {
-      if (std::abs(values[at * desc.strides[1]] + values[(at + 1) * desc.strides[1]]) > largest_pair_sum) return false;
-    }
-  }
-  return true;
-}
-
 const Multiplier& fastest_multiplier(const Kernels& kernels, const ConstTensor& weight) {
   const DType dtype = weight.desc().dtype;
-  const bool bounded = dtype == DType::i8 && kernels.bounded_i8.multiply != nullptr && has_bounded_pairs(weight);
+  const bool bounded = dtype == DType::i8 && kernels.bounded_i8.multiply != nullptr && has_bounded_pairs(weight, 1);
   return bounded ? kernels.bounded_i8 : multiplier_for(kernels, dtype);
 }
 
@@ -42,6 +31,18 @@ const Multiplier& fastest_multiplier(const Kernels& kernels, const ConstTensor& 
 const Multiplier& multiplier_for(const Kernels& kernels, DType weight) {
   if (weight == DType::i8) return kernels.i8;
   return weight == DType::bf16 ? kernels.bf16 : kernels.f32;
+}
+
+bool has_bounded_pairs(const ConstTensor& weight, int depth_axis) {
+  const Level depth = level_at(weight.desc(), depth_axis);
+  const Level outputs = level_at(weight.desc(), 1 - depth_axis);
+  for (Index output = 0; output < outputs.extent; ++output) {
+    const auto* values = static_cast<const std::int8_t*>(weight.data()) + output * outputs.stride;
+    for (Index at = 0; at + 1 < depth.extent; at += 2) {
+      if (std::abs(values[at * depth.stride] + values[(at + 1) * depth.stride]) > largest_pair_sum) return false;
+    }
+  }
+  return true;
 }
 
 void check_calibrated(std::string_view name, Index size, const ColumnReader& reader, const std::byte* data,

@@ -23,6 +23,9 @@ struct LayerInput {
 /// The kernels that multiply by a weight of that type.
 const Multiplier& multiplier_for(const Kernels& kernels, DType weight);
 
+/// Whether an int8 matrix keeps within largest_pair_sum along that axis.
+bool has_bounded_pairs(const ConstTensor& weight, int depth_axis);
+
 /// Throws if a vector of scales or offsets is not finite, or if scales are all zero.
 void check_calibrated(std::string_view name, Index size, const ColumnReader& reader, const std::byte* data,
                       bool scales);

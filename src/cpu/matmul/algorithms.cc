@@ -61,6 +61,8 @@ std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels
   const Index columns = problem.b.columns.extent();
   if (rows == 0 || depth == 0 || columns == 0) return plan_blocked_matmul(problem, kernels);
 
+  if (auto strassen = problem.strassen ? plan_strassen_matmul(problem, kernels) : nullptr) return strassen;
+
   const bool swapped = columns < rows;
   const bool thin = swapped ? is_thin(columns, problem.a.columns, problem.a.rows, kernels.lanes, true)
                             : is_thin(rows, problem.b.rows, problem.b.columns, kernels.lanes, false);

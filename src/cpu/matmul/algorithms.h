@@ -25,6 +25,13 @@ std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const K
 /// products fit in the cache.
 std::unique_ptr<Routine> plan_interleaved_matmul(const MatmulProblem& problem, const Kernels& kernels);
 
+/// Null unless the problem is large and all float32, its operands have dense rows or columns, and its output dense
+/// rows.
+std::unique_ptr<Routine> plan_strassen_matmul(const MatmulProblem& problem, const Kernels& kernels);
+
+/// Lets it take problems of any size, so that tests can reach its corners.
+void split_small_products(bool on);
+
 /// Floats with at most this many rows, or columns if `swapped`. The other operand has plain axes, one of them
 /// contiguous, and is read once.
 inline constexpr Index thin_side = 8;

@@ -29,6 +29,15 @@ bool is_row_major(const MatmulProblem::Matrices& matrices) {
 constexpr Index tallest_strip = strip + strip / 4;
 Index strip_for(Index rows) { return rows <= tallest_strip ? tallest_strip : strip; }
 
+/// Each block of columns reads the left side again. For many rows, that costs more than taking each panel from the
+/// level 3 cache once a strip, unless panels are so wide that the first tile would have to wait for them.
+Index columns_for(TaskShape whole, const Panels& panels) {
+  constexpr Index widest_block = 1024;
+  constexpr Index widest_distant_panel = 16;
+  if (whole.rows < 4 * strip || panels.multiplier().max_columns > widest_distant_panel) return panels.cached_columns();
+  return even_piece(whole.columns, widest_block, panels.width());
+}
+
 class BlockedMatmul final : public Routine {
  public:
   BlockedMatmul(const MatmulProblem& problem, const Kernels& kernels)
@@ -38,7 +47,7 @@ class BlockedMatmul final : public Routine {
         left_(kernels, problem.a.dtype, panels_.multiplier().left_type),
         output_(problem_, kernels),
         whole_{problem.a.rows.extent(), problem.b.columns.extent()},
-        most_{most_rows, panels_.cached_columns()},
+        most_{most_rows, columns_for(whole_, panels_)},
         left_pitch_(spread_pitch(panels_.block_steps())),
         left_in_place_(can_read_left_in_place()),
         sums_in_output_(problem.output.dtype == problem.sums_type() && is_row_major(problem.output)),

@@ -37,16 +37,19 @@ struct HeadMatrix {
   Axis channels;
 };
 
+int depth_axis(const TensorDesc& weight) { return weight.shape[0] < weight.shape[1] ? 0 : 1; }
+
 class FusedLnQkv final : public Routine {
  public:
-  FusedLnQkv(const SwinLnQkvQuantConfig& config, const Windows& windows, const MapLayout& x, const Kernels& kernels)
+  FusedLnQkv(const SwinLnQkvQuantConfig& config, const Windows& windows, const MapLayout& x, const Kernels& kernels,
+             const Multiplier& multiplier)
       : config_(config),
         windows_(windows),
         x_(x),
         quantized_(config.weight.dtype == DType::i8),
         channels_(config.x.shape.back()),
         tokens_(x.batch * windows.per_map() * windows.tokens()),
-        panels_(kernels, multiplier_for(kernels, config.weight.dtype), weight_of(config.weight)),
+        panels_(kernels, multiplier, weight_of(config.weight)),
         outputs_{HeadMatrix(config.q), HeadMatrix(config.k), HeadMatrix(config.v)},
         widen_(kernels, config.x.dtype, DType::f32),
         narrow_(kernels, DType::f32, config.q.dtype),
@@ -101,7 +104,7 @@ class FusedLnQkv final : public Routine {
   };
 
   static MatrixPanels::Matrices weight_of(const TensorDesc& weight) {
-    const int depth = weight.shape[0] < weight.shape[1] ? 0 : 1;
+    const int depth = depth_axis(weight);
     return {weight.dtype, {}, axis_of(weight, depth), axis_of(weight, 1 - depth)};
   }
 
@@ -241,11 +244,54 @@ class FusedLnQkv final : public Routine {
   ScratchNeeds needs_;
 };
 
+/// A weight that keeps within largest_pair_sum is packed for the faster kernel. A first cache line says so.
+class EitherLnQkv final : public Routine, public Packing {
+ public:
+  EitherLnQkv(const SwinLnQkvQuantConfig& config, const Windows& windows, const MapLayout& x, const Kernels& kernels)
+      : weight_(config.weight),
+        any_(config, windows, x, kernels, kernels.i8),
+        bounded_(config, windows, x, kernels, kernels.bounded_i8) {}
+
+  [[nodiscard]] std::string_view name() const override { return any_.name(); }
+  [[nodiscard]] ScratchNeeds needs() const override {
+    const ScratchNeeds any = any_.needs();
+    const ScratchNeeds bounded = bounded_.needs();
+    return {std::max(any.least_per_worker, bounded.least_per_worker),
+            std::max(any.most_per_worker, bounded.most_per_worker), any.shared};
+  }
+  [[nodiscard]] const Packing* packing() const override { return this; }
+
+  [[nodiscard]] std::string key() const override { return "flagged " + any_.packing()->key(); }
+  [[nodiscard]] Index size() const override {
+    return cache_line + std::max(any_.packing()->size(), bounded_.packing()->size());
+  }
+  void pack(std::byte* weight, std::byte* to, const Threads& threads) const override {
+    const bool is_bounded = has_bounded_pairs({weight, weight_}, depth_axis(weight_));
+    *to = static_cast<std::byte>(is_bounded);
+    (is_bounded ? bounded_ : any_).packing()->pack(weight, to + cache_line, threads);
+  }
+
+  void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
+    // Each of the two checks only for its own least.
+    const Scratch checked(workspace, needs(), 1, false);
+    if (operands.packed == nullptr) return any_.run(operands, workspace, threads);
+    (*operands.packed != std::byte{} ? bounded_ : any_)
+        .run({operands.data, operands.packed + cache_line}, workspace, threads);
+  }
+
+ private:
+  TensorDesc weight_;
+  FusedLnQkv any_;
+  FusedLnQkv bounded_;
+};
+
 }  // namespace
 
 std::unique_ptr<Routine> plan_ln_qkv(const SwinLnQkvQuantConfig& config, const Windows& windows, const MapLayout& x,
                                      const Kernels& kernels) {
-  return std::make_unique<FusedLnQkv>(config, windows, x, kernels);
+  if (config.weight.dtype == DType::i8 && kernels.bounded_i8.multiply != nullptr)
+    return std::make_unique<EitherLnQkv>(config, windows, x, kernels);
+  return std::make_unique<FusedLnQkv>(config, windows, x, kernels, multiplier_for(kernels, config.weight.dtype));
 }
 
 }  // namespace tilewright::detail

@@ -123,6 +123,8 @@ MatmulSpec draw_matmul_spec(Random& random, const ProductSize& size, int batch_r
                   draw_product_types(random)};
   spec.a.insert(spec.a.end(), {size.m, size.k});
   spec.b.insert(spec.b.end(), {size.k, size.n});
+  spec.strassen = spec.types.data == Data::small_integers && random.one_in(2);
+  if (spec.strassen && spec.types.a == DType::f32) spec.types.b = spec.types.output = DType::f32;
   return spec;
 }
 
@@ -139,7 +141,7 @@ Problem matmul_problem(Random& random, const MatmulSpec& spec) {
     return reference::matmul(*x.a.values, *x.b.values, x.bias.values, x.scale.values);
   });
   problem.set_operator<Matmul>(
-      MatmulConfig{*in.a.desc, *in.b.desc, in.bias.desc, in.scale.desc, output},
+      MatmulConfig{*in.a.desc, *in.b.desc, in.bias.desc, in.scale.desc, output, Isa::automatic, false, spec.strassen},
       [](const Call& call) {
         return MatmulArgs{call[0], call.weight(1), call[2], call[3], call[4]};
       },

@@ -37,10 +37,11 @@ reference::SwinInputs draw_swin_inputs(Random& random, const SwinShape& shape) {
   const Shape x = draw_map_shape(random, shape.batch, shape.windows.size, channels);
   const Shape weight = random.one_in(2) ? Shape{3 * channels, channels} : Shape{channels, 3 * channels};
   const double centre = random.pick({0.0, 0.0, 3.0}), spread = random.pick({1.0, 4.0});
+  const int64_t bound = random.pick({128, 128, 64, 65});  // around what the byte multiply can take
   reference::SwinInputs in{.x = random.reals(x, centre - spread, centre + spread),
                            .gamma = random.reals({channels}, -1.5, 1.5),
                            .beta = random.reals({channels}, -0.5, 0.5),
-                           .weight = random.integers(weight, -128, 127),
+                           .weight = random.integers(weight, -bound, bound - 1),
                            .quant_scale = random.reals({channels}, 20, 80),
                            .quant_offset = random.reals({channels}, -10, 10),
                            .dequant_scale = random.reals({3 * channels}, 1e-4, 1e-3),

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ascendc/conv3d_geometry.h"
+#include "ascendc/packed_weights.h"
 
 namespace tilewright::ascendc::detail {
 
@@ -43,9 +44,13 @@ class Conv3dBlockPlan {
   [[nodiscard]] const Conv3dConfig& block() const { return block_; }
   [[nodiscard]] std::int64_t channels() const { return channels_of(block_); }
 
-  /// The pointers are to the block's first elements. The weight is read anew, since it may have changed in place.
-  void run(const void* input, const void* weight, const void* bias, void* output, Conv3dTile tile) {
-    if (!weight_.empty()) weight = copy_weight(static_cast<const std::byte*>(weight));
+  /// The pointers are to the block's first elements.
+  void run(const void* input, const void* weight, const void* bias, void* output, Conv3dTile tile,
+           PackedWeights& weights) {
+    const auto* first = static_cast<const std::byte*>(weight);
+    const PackedWeight packed = weights.get(plan_, weights.are_constant() ? place_of(first) : values_of(first), [&] {
+      return plan_.pack({weight_.empty() ? first : copy_weight(first), planned_.weight}, Threads(1));
+    });
     if (!bias_.empty()) {
       std::memcpy(bias_.data() + first_ * size_of(block_.bias->dtype), bias, bytes_of(*block_.bias));
       bias = bias_.data();
@@ -56,7 +61,7 @@ class Conv3dBlockPlan {
     const std::int64_t skipped =
         tile.depth.begin * y.strides[1] + first_ / channel_block * y.strides[2] + tile.plane.begin * channel_block;
     plan_.run_tile({.input = {input, planned_.input},
-                    .weight = {weight, planned_.weight},
+                    .weight = packed,
                     .bias = planned_.bias ? ConstTensor(bias, *planned_.bias) : ConstTensor(),
                     .output = {static_cast<std::byte*>(output) - skipped * size_of(y.dtype), y}},
                    tile);
@@ -68,13 +73,37 @@ class Conv3dBlockPlan {
     return static_cast<std::size_t>(reach_of(desc) * size_of(desc.dtype));
   }
 
-  /// A row holds the block's channels for one tap and 16 inputs. Rows lie side by side, as each other's neighbours.
-  const std::byte* copy_weight(const std::byte* from) {
+  /// A *row* holds the block's channels for one tap and 16 inputs.
+  [[nodiscard]] std::int64_t rows() const {
     const Dims& shape = block_.weight.shape;
+    return shape[0] * shape[1] * shape[2] * shape[3];
+  }
+  [[nodiscard]] std::int64_t row_size() const { return block_.weight.shape[4] * channel_block * channel_block; }
+
+  /// Both of these also tell the block's channels apart, since a plan with all channels serves any number of them.
+  [[nodiscard]] Fingerprint place_of(const std::byte* weight) const {
+    return {reinterpret_cast<std::uintptr_t>(weight),
+            static_cast<std::uint64_t>(block_.weight.strides[3] / channel_block) << 32 |
+                static_cast<std::uint64_t>(channels())};
+  }
+  [[nodiscard]] Fingerprint values_of(const std::byte* weight) const {
+    const std::int64_t pitch = block_.weight.strides[3];
+    const std::int64_t together = pitch == row_size() ? rows() : 1;
+    std::vector<ConstTensor> parts;
+    for (std::int64_t row = 0; row < rows(); row += together)
+      parts.emplace_back(weight + row * pitch * size_of(block_.weight.dtype),
+                         TensorDesc(block_.weight.dtype, {together * row_size()}));
+    Fingerprint values = fingerprint(parts, Threads(1));
+    values[0] += static_cast<std::uint64_t>(channels());
+    return values;
+  }
+
+  /// Rows lie side by side, as each other's neighbours.
+  const std::byte* copy_weight(const std::byte* from) {
     const std::int64_t size = size_of(block_.weight.dtype);
-    const std::int64_t row_bytes = planned_.weight.strides[3] * size, pitch = block_.weight.strides[3] * size;
+    const std::int64_t row_bytes = row_size() * size, pitch = block_.weight.strides[3] * size;
     std::byte* to = weight_.data() + first_ * channel_block * size;
-    for (std::int64_t row = 0; row < shape[0] * shape[1] * shape[2] * shape[3]; ++row) {
+    for (std::int64_t row = 0; row < rows(); ++row) {
       std::memcpy(to + row * row_bytes, from + row * pitch, static_cast<std::size_t>(row_bytes));
     }
     return weight_.data();

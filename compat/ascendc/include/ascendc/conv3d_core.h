@@ -73,7 +73,7 @@ class Conv3dCore {
   /// Follows prepare.
   void run(const void* input, const void* weight, const void* bias, void* output, bool accumulate) {
     tile_.accumulate = accumulate;
-    plan_->run(input, weight, bias, output, tile_);
+    plan_->run(input, weight, bias, output, tile_, *current_weights(own_weights_));
     awaiting_end_ = true;
   }
 
@@ -128,6 +128,7 @@ class Conv3dCore {
   bool awaiting_end_ = false;
   Conv3dTile tile_;
   std::optional<Conv3dBlockPlan> plan_;
+  std::shared_ptr<PackedWeights> own_weights_;  // for a kernel that is called, not launched
 };
 
 }  // namespace tilewright::ascendc::detail

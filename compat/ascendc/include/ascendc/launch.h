@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "ascendc/packed_weights.h"
 #include "tilewright/error.h"
 #include "tilewright/tasks.h"
 
@@ -25,7 +26,9 @@ inline thread_local Block current_block;
 inline thread_local int live_pipes = 0;
 
 template <typename Kernel>
-std::exception_ptr run_block(std::int64_t index, std::int64_t count, const Kernel& kernel) noexcept {
+std::exception_ptr run_block(std::int64_t index, std::int64_t count, std::shared_ptr<PackedWeights> weights,
+                             const Kernel& kernel) noexcept {
+  launch_weights.swap(weights);
   const Block outer = std::exchange(current_block, {.index = index, .count = count, .launched = true});
   std::exception_ptr failure;
   try {
@@ -35,6 +38,7 @@ std::exception_ptr run_block(std::int64_t index, std::int64_t count, const Kerne
     failure = std::current_exception();
   }
   current_block = outer;
+  launch_weights.swap(weights);
   return failure;
 }
 
@@ -46,11 +50,13 @@ template <typename Kernel, typename... Args>
 void launch(std::int64_t block_count, const Kernel& kernel, const Args&... args) {
   if (block_count < 1) throw Error("launch: the block count must be positive, got " + std::to_string(block_count));
   const auto call = [&] { kernel(args...); };
+  std::shared_ptr<detail::PackedWeights> weights;
+  weights = detail::current_weights(weights);
   std::mutex mutex;
   std::exception_ptr first_failure;
   std::int64_t first_failed = block_count;
   run_tasks(block_count, [&](std::int64_t index) {
-    if (const std::exception_ptr failure = detail::run_block(index, block_count, call)) {
+    if (const std::exception_ptr failure = detail::run_block(index, block_count, weights, call)) {
       const std::lock_guard lock(mutex);
       if (index < first_failed) {
         first_failed = index;

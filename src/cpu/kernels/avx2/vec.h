@@ -52,8 +52,6 @@ struct Avx2 {
     staged_store(to, count * bytes, [&](void* staged) { store<bytes>(staged, value, All{}); });
   }
 
-  TILEWRIGHT_INLINE static void copy_part(void* to, const void* from, Index bytes) { copy_few(to, from, bytes); }
-
   TILEWRIGHT_INLINE static void end_streams() { _mm_sfence(); }
   TILEWRIGHT_INLINE static void stream(void* to, I value) {
     _mm256_stream_si256(static_cast<__m256i*>(to), as<__m256i>(value));
@@ -111,6 +109,21 @@ struct Avx2 {
       rows[i] = as<I>(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x20));
       rows[i + 4] = as<I>(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x31));
     }
+  }
+
+  TILEWRIGHT_INLINE static I load_halves(const void* low, const void* high) {
+    return as<I>(_mm256_loadu2_m128i(static_cast<const __m128i_u*>(high), static_cast<const __m128i_u*>(low)));
+  }
+  TILEWRIGHT_INLINE static void store_halves(void* low, void* high, I value) {
+    _mm256_storeu2_m128i(static_cast<__m128i_u*>(high), static_cast<__m128i_u*>(low), as<__m256i>(value));
+  }
+  template <int size, bool high>
+  TILEWRIGHT_INLINE static I zip(I first, I second) {
+    const auto a = as<__m256i>(first);
+    const auto b = as<__m256i>(second);
+    if constexpr (size == 4) return as<I>(high ? _mm256_unpackhi_epi32(a, b) : _mm256_unpacklo_epi32(a, b));
+    if constexpr (size == 2) return as<I>(high ? _mm256_unpackhi_epi16(a, b) : _mm256_unpacklo_epi16(a, b));
+    if constexpr (size == 1) return as<I>(high ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b));
   }
 
  private:

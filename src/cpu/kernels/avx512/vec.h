@@ -56,11 +56,6 @@ struct Avx512 {
     if constexpr (bytes == 1) _mm_mask_storeu_epi8(to, which, _mm512_cvtepi32_epi8(as<__m512i>(value)));
   }
 
-  TILEWRIGHT_INLINE static void copy_part(void* to, const void* from, Index bytes) {
-    const __mmask64 which = (std::uint64_t{1} << bytes) - 1;
-    _mm512_mask_storeu_epi8(to, which, _mm512_maskz_loadu_epi8(which, from));
-  }
-
   TILEWRIGHT_INLINE static void end_streams() { _mm_sfence(); }
   TILEWRIGHT_INLINE static void stream(void* to, I value) {
     _mm512_stream_si512(static_cast<__m512i*>(to), as<__m512i>(value));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/zip_transpose.h"
 
 namespace tilewright::detail {
 namespace {
@@ -28,11 +29,18 @@ class Copy {
   using I = typename V::I;
   static constexpr int lanes = V::lanes;
 
-  static Index magnitude(Index stride) { return stride < 0 ? -stride : stride; }
-
   /// Elements that keep their bits can share a lane.
   static constexpr int per_lane = std::is_same_v<From, To> ? word_size / sizeof(Source) : 1;
   static constexpr Index vector_bytes = lanes * word_size;
+
+  template <Index size>
+  TILEWRIGHT_INLINE static void move_bytes(std::byte* to, const std::byte* from) {
+    if constexpr (size == vector_bytes) {
+      V::template store<4>(to, V::template load<4>(from, All{}), All{});
+    } else {
+      std::memcpy(to, from, size);
+    }
+  }
 
   /// Copies rows of `bytes`. With `from_step` 0, each vector of a row is the same one.
   TILEWRIGHT_INLINE static void move_rows(const void* source, Index from_pitch, Index from_step, void* target,
@@ -43,19 +51,23 @@ class Copy {
 #pragma GCC unroll 2
       for (Index r = 0; r < rows; ++r, from += from_pitch, to += to_pitch) move(from, to);
     };
-    const auto of_size = [&](auto size) TILEWRIGHT_LAMBDA {
-      each_row([](const std::byte* from, std::byte* to)
-                   TILEWRIGHT_LAMBDA { std::memcpy(to, from, decltype(size)::value); });
+    // A short row is one move, or two that overlap.
+    const auto of_size = [&]<Index size>(std::integral_constant<Index, size>) TILEWRIGHT_LAMBDA {
+      if (bytes == size)
+        return each_row([](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA { move_bytes<size>(to, from); });
+      each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA {
+        move_bytes<size>(to, from);
+        move_bytes<size>(to + bytes - size, from + (bytes - size) * from_step);
+      });
     };
-    if (bytes == 16) return of_size(std::integral_constant<int, 16>());
-    if (bytes == 32 && vector_bytes >= 32) return of_size(std::integral_constant<int, 32>());
-    if (bytes < vector_bytes)
-      return each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA { V::copy_part(to, from, bytes); });
-    const auto move = [&](const std::byte* from, std::byte* to, Index at) TILEWRIGHT_LAMBDA {
-      V::template store<4>(to + at, V::template load<4>(from + at * from_step, All{}), All{});
-    };
-    if (bytes == vector_bytes)
-      return each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA { move(from, to, 0); });
+    if (bytes <= 2 * vector_bytes) {
+      if (bytes == 0) return;
+      return with_constant<__builtin_ctz(vector_bytes) + 1>(
+          64 - __builtin_clzll(bytes),
+          [&](auto bits) TILEWRIGHT_LAMBDA { of_size(std::integral_constant<Index, Index{1} << (bits() - 1)>()); });
+    }
+    const auto move = [&](const std::byte* from, std::byte* to, Index at)
+                          TILEWRIGHT_LAMBDA { move_bytes<vector_bytes>(to + at, from + at * from_step); };
     each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA {
       for (Index at = 0; at < bytes - vector_bytes; at += vector_bytes) move(from, to, at);
       move(from, to, bytes - vector_bytes);
@@ -160,7 +172,9 @@ class Copy {
   }
 
   static void transposed(const CopyArgs& args) {
-    if constexpr (per_lane > 1) {
+    if constexpr (std::is_same_v<From, To> && requires { &V::load_halves; }) {
+      return ZipTranspose<V, Source>::run(args);
+    } else if constexpr (per_lane > 1) {
       constexpr Index wide = lanes * per_lane;
       const auto count = [&](Index height, Index width) {
         return (args.rows + height - 1) / height * ((args.columns + width - 1) / width);

@@ -87,6 +87,24 @@ void combine(const CombineArgs& given) {
 }
 
 template <class V>
+void signed_sum(const SignedSumArgs& given) {
+  const SignedSumArgs args = given;
+  with_constant<5>(args.count + 1, [&](auto one_more) {
+    for (Index row = 0; row < args.rows; ++row) {
+      for_each_vector<V>(args.columns, [&](Index at, auto which) TILEWRIGHT_LAMBDA {
+        typename V::F sum{};
+        TILEWRIGHT_UNROLL
+        for (int index = 0; index < decltype(one_more)::value - 1; ++index) {
+          const SignedSumArgs::Term& term = args.terms[index];
+          sum = V::fma(Float32<V>::load(term.data + row * term.pitch + at, which), V::splat(term.sign), sum);
+        }
+        Float32<V>::store(args.to + row * args.to_pitch + at, sum, which);
+      });
+    }
+  });
+}
+
+template <class V>
 void add_weighted(const AddWeightedArgs& given) {
   const AddWeightedArgs args = given;
   for (Index row = 0; row < args.rows; ++row) {

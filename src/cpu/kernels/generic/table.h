@@ -35,6 +35,7 @@ Kernels kernels_over(Isa isa) {
           .moments = moments<V>,
           .blend = Blend<V>::run,
           .combine = combine<V>,
+          .signed_sum = signed_sum<V>,
           .add_weighted = add_weighted<V>,
           .winners = winners<V>,
           .contenders = contenders<V>,

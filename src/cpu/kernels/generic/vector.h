@@ -6,7 +6,6 @@
 //   load<bytes>(p, which)       elements of 1, 2 or 4 bytes, each zero-extended to a lane; other lanes are zero
 //   store<bytes>(p, v, which)   the low bytes of each lane
 //   load_f16, store_f16         the same, converting
-//   copy_part(to, from, bytes)  less than a vector
 //   stream(p, v), end_streams   an aligned store that bypasses the caches, and the fence that must follow such stores
 //   splat, fma, sqrt, sum
 //   min, max                    min(a, b) and max(a, b) give b if either is NaN
@@ -40,6 +39,7 @@ TILEWRIGHT_INLINE To as(From value) {
 }
 
 TILEWRIGHT_INLINE Index smaller(Index a, Index b) { return a < b ? a : b; }
+TILEWRIGHT_INLINE Index magnitude(Index stride) { return stride < 0 ? -stride : stride; }
 
 /// Calls visit(index, which) for each vector of a row of `count` elements.
 template <class V, class Visit>

@@ -46,8 +46,6 @@ struct Neon {
     staged_store(to, count * bytes, [&](void* staged) { store<bytes>(staged, value, All{}); });
   }
 
-  TILEWRIGHT_INLINE static void copy_part(void* to, const void* from, Index bytes) { copy_few(to, from, bytes); }
-
   // Arm cores notice by themselves when whole lines are written.
   TILEWRIGHT_INLINE static void end_streams() {}
   TILEWRIGHT_INLINE static void stream(void* to, I value) { write(to, value); }

@@ -49,8 +49,6 @@ struct Portable {
     staged_store(to, count * bytes, [&](void* staged) { store<bytes>(staged, value, All{}); });
   }
 
-  TILEWRIGHT_INLINE static void copy_part(void* to, const void* from, Index bytes) { copy_few(to, from, bytes); }
-
   TILEWRIGHT_INLINE static void end_streams() {}
   TILEWRIGHT_INLINE static void stream(void* to, I value) { store<4>(to, value, All{}); }
 
