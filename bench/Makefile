@@ -27,7 +27,7 @@ workers: $(addprefix $(OUT)/,tilewright memcpy onednn $(LIBXSMM)) $(RIVALS)/mode
 tidy:
 	$(CLANG_TIDY) --quiet $(patsubst %,workers/%.cc,serve tilewright memcpy $(ONEDNN) $(LIBXSMM)) -- $(FLAGS)
 
-# OpenVINO comes without its dependencies, which leaves out its telemetry.
+# OpenVINO and NNCF come without their dependencies, which leaves out their telemetry.
 $(RIVALS)/ready:
 	$(if $(CONDA),,$(error The rivals come from conda-forge: install micromamba, mamba or conda))
 	test -d $(RIVALS)/conda-meta || $(CONDA) create --yes --quiet --prefix $(RIVALS) --override-channels \
@@ -40,7 +40,8 @@ $(RIVALS)/models-ready: $(RIVALS)/ready
 	$(RIVALS)/bin/python -c 'import torchvision' 2>/dev/null || $(CONDA) install --yes --quiet --prefix $(RIVALS) \
 		--override-channels --channel conda-forge pytorch-cpu torchvision
 	$(RIVALS)/bin/python -m pip install --quiet diffusers dynamic-network-architectures einops monai pytorchvideo \
-		safetensors timm transformers
+		safetensors timm transformers psutil pydot rich scikit-learn tabulate
+	$(RIVALS)/bin/python -m pip install --quiet --no-deps nncf
 	touch $@
 
 $(OUT)/%.o: workers/%.cc workers/serve.h

@@ -36,6 +36,7 @@ CONTENDERS = {
     "tilewright": Contender("Tilewright", "native", "tilewright", "ours"),
     "tilewright-python": Contender("Tilewright, Python", "venv", "tilewright", "ours"),
     "tilewright-torch": Contender("Tilewright, optimize", "rivals", "tilewright_torch optimize", "ours"),
+    "tilewright-frozen": Contender("optimize, frozen", "rivals", "tilewright_torch frozen", "ours"),
     "tilewright-malloc": Contender("optimize, tuned malloc", "rivals", "tilewright_torch optimize", "ours", tuned=True),
     "tilewright-backend": Contender("torch.compile's back end", "rivals", "tilewright_torch backend", "ours"),
     "tilewright-compiled": Contender("optimize, compiled", "rivals", "tilewright_torch compiled", "ours"),
@@ -47,6 +48,7 @@ CONTENDERS = {
     "onnxruntime": Contender("ONNX Runtime", "rivals", "onnxruntime", openmp=False),
     "openvino": Contender("OpenVINO", "rivals", "openvino pinned", openmp=False),
     "openvino-default": Contender("OpenVINO, default precision", "rivals", "openvino default", "shown", False, 1e-2),
+    "openvino-nncf": Contender("OpenVINO, NNCF", "rivals", "openvino nncf", openmp=False, tolerance=0.5),
     "memcpy": Contender("memcpy", "native", "memcpy", "shown"),
 }
 

@@ -81,6 +81,9 @@ FIGURES = {
     "speedup in Python": Figure(lambda r: r.speedup(("pytorch", "numpy", "onnxruntime"), "tilewright-python"), True),
     "speedup over PyTorch": Figure(lambda r: r.speedup(("pytorch",)), True),
     "speedup over runtimes": Figure(lambda r: r.speedup(("onnxruntime", "openvino")), True),
+    "frozen speedup over OpenVINO": Figure(
+        lambda r: r.speedup(("openvino", "openvino-nncf"), "tilewright-frozen"), True
+    ),
     "model's speedup over baseline": Figure(lambda r: ratio(r.baseline_seconds, r.seconds("tilewright-torch")), True),
     "memory against PyTorch": Figure(lambda r: ratio(r.workspace("tilewright-torch"), r.workspace("pytorch")), False),
     "slowdown against tuned malloc": Figure(

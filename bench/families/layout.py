@@ -18,11 +18,12 @@ CONTENDERS = ("tilewright", "onednn", "pytorch", "numpy", "onnxruntime")
 
 def steps(shape: Shape, layout: str) -> tuple[Shape, Shape, Shape]:
     n, c, d, h, w = shape
-    c1, h1, w1 = (-(-extent // 16) for extent in (c, h, w))
+    n1, c1, h1, w1 = (-(-extent // 16) for extent in (n, c, h, w))
     return {
         "NDHWC": (shape, shape, (0, 2, 3, 4, 1)),
         "NDC1HWC0": ((n, 16 * c1, d, h, w), (n, c1, 16, d, h, w), (0, 3, 1, 4, 5, 2)),
         "NZ": ((n, c, d, 16 * h1, 16 * w1), (n, c, d, h1, 16, w1, 16), (0, 1, 2, 5, 3, 4, 6)),
+        "FRACTAL_Z_3D": ((16 * n1, 16 * c1, d, h, w), (n1, 16, c1, 16, d, h, w), (4, 2, 5, 6, 0, 1, 3)),
     }[layout]
 
 
@@ -42,8 +43,9 @@ def reference(case: Case, inputs: Mapping[str, Array]) -> Expected:
 
 def cases() -> list[Case]:
     result = []
-    shapes, layouts = ((1, 64, 16, 56, 56), (2, 35, 9, 57, 61)), ("NDC1HWC0", "NDHWC", "NZ")
-    for shape, dtype, layout in itertools.product(shapes, ("float32", "bfloat16"), layouts):
+    volumes = itertools.product(((1, 64, 16, 56, 56), (2, 35, 9, 57, 61)), ("NDC1HWC0", "NDHWC", "NZ"))
+    others = ((320, 320, 3, 3, 3), "FRACTAL_Z_3D"), ((1, 32, 96, 128, 128), "NDC1HWC0")
+    for (shape, layout), dtype in itertools.product((*volumes, *others), ("float32", "bfloat16")):
         padded, split, axes = steps(shape, layout)
         plain, stored = Tensor(dtype, shape), Tensor(dtype, tuple(split[axis] for axis in axes))
         name = f"layout/{'x'.join(map(str, shape))}/{SHORT[dtype]}/{layout.lower()}"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from bench.case import Case, Family, Shape, Target, Tensor
 
 CONTENDERS = ("pytorch", "tilewright-torch", "onnxruntime", "openvino", "openvino-default")
+FROZEN = ("tilewright-frozen",)
 COMPILERS = ("tilewright-backend", "tilewright-compiled", "tilewright-exported")
 
 
@@ -39,15 +40,15 @@ def cases() -> list[Case]:
     result += [
         network("nnunet-2d", (1, 1, 512, 512), (1, 3, 512, 512)),
         network("sd-decoder", (1, 4, 32, 32), (1, 3, 256, 256)),
-        network("resnet-50", (1, 3, 224, 224), (1, 1000)),
+        network("resnet-50", (1, 3, 224, 224), (1, 1000), others=FROZEN),
     ]
     for batch in (1, 8):
-        floats = network("swin-t", (batch, 3, 224, 224), (batch, 1000), f"/batch{batch}")
+        floats = network("swin-t", (batch, 3, 224, 224), (batch, 1000), f"/batch{batch}", FROZEN)
         # The rivals may take any precision here, so OpenVINO's default is one of its routes.
         int8 = replace(
             floats,
             name=floats.name.replace("f32", "int8"),
-            contenders=CONTENDERS[:-1],
+            contenders=(*CONTENDERS[:-1], *FROZEN, "openvino-nncf"),
             options={**floats.options, "int8": 1},
             tolerance=0.05,
             baseline=floats,
@@ -77,6 +78,8 @@ MODEL = Family(
         Target("2-D nnU-Net and Stable Diffusion's decoder against the best rival", "nnunet-2d|sd-dec", each=1.5),
         Target("ResNet-50 against the best rival", "resnet-50", each=1),
         Target("Swin-T in float32 against PyTorch", "swin-t.*f32", "speedup over PyTorch", each=1.5),
+        Target("Swin-T, frozen, in float32 against OpenVINO", "swin-t.*f32", "frozen speedup over OpenVINO", each=1.2),
+        Target("Swin-T, frozen, in int8 against OpenVINO", "int8", "frozen speedup over OpenVINO", each=1.3),
         Target("Swin-T in int8 against PyTorch in float32", "int8", "model's speedup over baseline", each=4),
         Target("Swin-T in int8 against any rival in any precision", "int8", each=1.3),
     ),

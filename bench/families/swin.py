@@ -66,7 +66,7 @@ LN_QKV = Family(
     "Swin LayerNorm + int8 QKV, packed weights",
     cases,
     (
-        Target("against oneDNN's bare int8 product", r"/batch\d$", "slowdown", mean=1.3),
+        Target("against oneDNN's bare int8 product", r"/batch\d$", "slowdown", mean=1.25),
         Target("against PyTorch and ONNX Runtime", r"/batch\d$", "speedup over frameworks", mean=2.2),
     ),
 )

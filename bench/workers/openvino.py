@@ -1,10 +1,12 @@
 """OpenVINO, with its inputs and its output bound in place.
 
-The argument "pinned" makes it compute in the case's type. With "default" it may take a narrower one for float32.
+The argument "pinned" makes it compute in the case's type. With "default" it may take a narrower one for float32. With
+"nncf" it runs a whole model that its own tool has quantised.
 """
 
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from functools import partial
 
 import openvino
@@ -18,12 +20,16 @@ TYPES = {"float32": openvino.Type.f32, "bfloat16": openvino.Type.bf16, "float16"
 core = openvino.Core()
 
 
-def route(model: bytes | str, inputs: Sequence[str], job: Job, dtype: str | None, note: str = "") -> Routes:
+def route(
+    model: bytes | str | openvino.Model, inputs: Sequence[str], job: Job, dtype: str | None, note: str = ""
+) -> Routes:
     """Without `dtype` OpenVINO chooses the precision."""
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS}
     if dtype:
         settings["INFERENCE_PRECISION_HINT"] = TYPES[dtype]
-    compiled = core.compile_model(core.read_model(model), "CPU", settings)
+    compiled = core.compile_model(
+        model if isinstance(model, openvino.Model) else core.read_model(model), "CPU", settings
+    )
     request = compiled.create_infer_request()
     for name in [*inputs, "y"]:
         array = stored(job[name])
@@ -51,7 +57,17 @@ def prepare(operator: str, job: Job) -> Routes:
     return route(*build(operator, job), job, precision_of(job))
 
 
+def quantized_by_nncf(job: Job) -> openvino.Model:
+    import nncf
+
+    floats = core.read_model(onnx_file(job, "float32"))
+    with redirect_stdout(sys.stderr):  # The standard output is the protocol's.
+        return nncf.quantize(floats, nncf.Dataset([job["x"]]), model_type=nncf.ModelType.TRANSFORMER, subset_size=1)
+
+
 def model(job: Job) -> Routes:
+    if sys.argv[1] == "nncf":
+        return route(quantized_by_nncf(job), ["x"], job, None, " and int8")
     if "int8" not in job.options:
         return route(onnx_file(job, "float32"), ["x"], job, precision_of(job))
     quantized = onnx_file(job, "static-int8")

@@ -1,4 +1,4 @@
-"""PyTorch models on Tilewright. The argument is the way there: optimize, backend, compiled or exported."""
+"""PyTorch models on Tilewright. The argument is the way there: optimize, frozen, backend, compiled or exported."""
 
 import sys
 from functools import partial
@@ -18,7 +18,8 @@ def model(job: Job) -> Routes:
         if way == "backend":
             return {way: partial(torch.compile(network, backend=tw.torch.backend), x)}
         source = torch.export.export(network, (x.clone(),)) if way == "exported" else network
-        fast = tw.torch.optimize(source, calibration=networks.calibration(x.shape) if "int8" in job.options else None)
+        calibration = networks.calibration(x.shape) if "int8" in job.options else None
+        fast = tw.torch.optimize(source, calibration=calibration, freeze=way == "frozen")
     if "memory" in job.options and way == "optimize":
         job.peak_memory = peak_memory(job, "optimized")
     return {way: partial(torch.compile(fast) if way == "compiled" else fast, x)}

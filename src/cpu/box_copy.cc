@@ -8,6 +8,8 @@ namespace tilewright::detail {
 namespace {
 
 constexpr Index tile_bytes = 64 << 10;
+constexpr Index layered_bytes = 8 << 10;
+constexpr Index least_layers = 8;
 
 /// Each logical axis gives a box at most two.
 constexpr std::size_t most_loops = 2 * max_rank;
@@ -42,7 +44,23 @@ BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), el
     tile_rows_ = std::min(tile_rows_, most_far_rows);
   }
 
-  loops_.reserve(axes.size() + 2);
+  // Small tiles go many to a call.
+  const auto gap = [](const CopyAxis& axis) {
+    return axis.from == 0 ? std::abs(axis.to) : std::min(std::abs(axis.from), std::abs(axis.to));
+  };
+  if (const Index most = layered_bytes / (tile_rows_ * tile_columns_ * element_size); most > 1 && !axes.empty()) {
+    const auto layers = std::ranges::min_element(
+        axes, {}, [&](const CopyAxis& axis) { return std::pair(axis.extent < least_layers, gap(axis)); });
+    layers_ = *layers;
+    axes.erase(layers);
+    tile_layers_ = even_piece(layers_.extent, most);
+  }
+
+  loops_.reserve(axes.size() + 3);
+  loops_.push_back({{ceil_div(layers_.extent, tile_layers_), layers_.from * tile_layers_, layers_.to * tile_layers_},
+                    0,
+                    0,
+                    tile_layers_});
   for (const CopyAxis& axis : axes) loops_.push_back({axis, 0, 0});
   loops_.push_back(
       {{ceil_div(rows_.extent, tile_rows_), rows_.from * tile_rows_, rows_.to * tile_rows_}, tile_rows_, 0});
@@ -52,9 +70,7 @@ BoxCopy::BoxCopy(Box box, Index element_size) : from_(box.from), to_(box.to), el
        tile_columns_});
   std::erase_if(loops_, [](const Loop& loop) { return loop.axis.extent == 1; });
   // Tiles that share cache lines or pages, on either side, follow each other.
-  std::ranges::sort(loops_, {}, [](const Loop& loop) {
-    return loop.axis.from == 0 ? std::abs(loop.axis.to) : std::min(std::abs(loop.axis.from), std::abs(loop.axis.to));
-  });
+  std::ranges::sort(loops_, {}, [&](const Loop& loop) { return gap(loop.axis); });
   for (const Loop& loop : loops_) tiles_ *= loop.axis.extent;
 }
 
@@ -67,6 +83,7 @@ void BoxCopy::run(CopyKernel kernel, const std::byte* from, std::byte* to, Index
   Index to_offset = to_;
   Index row = 0;
   Index column = 0;
+  Index layer = 0;
   std::array<Index, most_loops> turns{};
   const auto move = [&](std::size_t level, Index by) {
     const Loop& loop = loops_[level];
@@ -75,6 +92,7 @@ void BoxCopy::run(CopyKernel kernel, const std::byte* from, std::byte* to, Index
     to_offset += by * loop.axis.to;
     row += by * loop.rows;
     column += by * loop.columns;
+    layer += by * loop.layers;
   };
   Quotient digit{tiles.begin, 0};
   for (std::size_t level = 0; level < loops_.size(); ++level) {
@@ -83,7 +101,8 @@ void BoxCopy::run(CopyKernel kernel, const std::byte* from, std::byte* to, Index
   }
   for (Index tile = tiles.begin;;) {
     kernel({from + from_offset * element_size_, rows_.from, columns_.from, to + to_offset * element_size_, rows_.to,
-            columns_.to, std::min(tile_rows_, rows_.extent - row), std::min(tile_columns_, columns_.extent - column)});
+            columns_.to, std::min(tile_rows_, rows_.extent - row), std::min(tile_columns_, columns_.extent - column),
+            std::min(tile_layers_, layers_.extent - layer), layers_.from, layers_.to});
     if (++tile == tiles.end) return;
     std::size_t level = 0;
     for (; turns[level] + 1 == loops_[level].axis.extent; ++level) move(level, -turns[level]);

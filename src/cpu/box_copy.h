@@ -18,11 +18,12 @@ class BoxCopy {
   void run(CopyKernel kernel, const std::byte* from, std::byte* to, Index share, Index shares) const;
 
  private:
-  /// A loop over tiles, with the number of rows and columns that one turn passes.
+  /// A loop over tiles, with the number of rows, columns and layers that one turn passes.
   struct Loop {
     CopyAxis axis;
     Index rows;
     Index columns;
+    Index layers = 0;
   };
 
   Index from_;
@@ -30,6 +31,8 @@ class BoxCopy {
   Index element_size_;
   CopyAxis rows_{};
   CopyAxis columns_{};
+  CopyAxis layers_{1, 0, 0};
+  Index tile_layers_ = 1;
   Index tile_rows_;
   Index tile_columns_;
   std::vector<Loop> loops_;  // innermost first

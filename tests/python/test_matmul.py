@@ -125,3 +125,12 @@ def test_types_must_suit(dtypes):
 def test_a_flag_must_be_a_bool(flag):
     with pytest.raises(TypeError, match="adj_x"):
         tw.batch_matmul(ones(2, 2), ones(2, 2), flag)
+
+
+@pytest.mark.parametrize(("sides", "low"), [((2049, 2050, 2051), -1), ((3075, 3073, 3074), 0)])
+def test_strassen(rng, sides, low):
+    m, k, n = sides
+    a, b = (rng.uniform(low, 1, shape).astype("float32") for shape in [(m, k), (n, k)])
+    y, rows = tw.matmul(a, b.T, strassen=True), [*range(0, m, 97), m - 1]
+    assert_close(y[rows], a[rows].astype("float64") @ b.T.astype("float64"), "float32")
+    assert (y[rows] != tw.matmul(a[rows], b.T)).any()

@@ -30,6 +30,9 @@ struct CopyArgs {
   Index to_column;
   Index rows;
   Index columns;
+  Index layers = 1;  ///< so many blocks, evenly spaced
+  Index from_layer = 0;
+  Index to_layer = 0;
 };
 using CopyKernel = void (*)(const CopyArgs&);
 

@@ -86,8 +86,10 @@ class SmallMatmul final : public Routine {
  private:
   static SmallArgs::Matrices<const float> as_floats(const Converter& widen, const std::byte* data,
                                                     const Matrices& layout, Run matrices, Index rows, Index pitch,
-                                                    std::byte* buffer, bool held) {
-    if (is_row_major_float(layout)) {
+                                                    std::byte* buffer, bool held, bool is_reread) {
+    // Rows that fall in one cache set are worth copying if they are read often.
+    const bool collides = is_reread && rows > 8 && layout.rows.inner().stride * word_size % 2048 == 0;
+    if (is_row_major_float(layout) && !collides) {
       return {reinterpret_cast<const float*>(data) + matrices.offset, matrices.stride, layout.rows.inner().stride};
     }
     if (matrices.stride == 0) matrices.length = 1;
@@ -123,10 +125,11 @@ class SmallMatmul final : public Routine {
             ? SmallArgs::Matrices<float>{reinterpret_cast<float*>(operands.data[output_operand]) + to.offset, to.stride,
                                          y.rows.inner().stride}
             : SmallArgs::Matrices<float>{reinterpret_cast<float*>(scratch + sums_at_), rows.size() * pitch_, pitch_};
-    kernel_(
-        {as_floats(left_, operands.data[a_operand], problem_.a, left, rows.size(), depth_, scratch + left_at_, false),
-         as_floats(right_, DenseWeight::data(operands), b, right, depth_, pitch_, scratch + right_at_, same_right),
-         sums, count, rows.size(), depth_, columns_});
+    kernel_({as_floats(left_, operands.data[a_operand], problem_.a, left, rows.size(), depth_, scratch + left_at_,
+                       false, false),
+             as_floats(right_, DenseWeight::data(operands), b, right, depth_, pitch_, scratch + right_at_, same_right,
+                       rows_ >= band_unit),
+             sums, count, rows.size(), depth_, columns_});
     if (plain && !in_output) {
       for_each_stretch(y, to, rows.size(), [&](Index offset, Index row, Index first, Index some) {
         narrow_.kernel({sums.data + first * pitch_, pitch_, 1, operands.data[output_operand] + offset * narrow_.to_size,

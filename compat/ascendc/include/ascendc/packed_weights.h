@@ -62,7 +62,8 @@ class PackedWeights {
 inline thread_local std::weak_ptr<PackedWeights> promised_weights;
 inline thread_local std::shared_ptr<PackedWeights> launch_weights;
 
-/// Those of the thread's ConstantWeights, or else of the launch that it is in, or else `own`, which is made if it is null.
+/// Those of the thread's ConstantWeights, or else of the launch that it is in, or else `own`, which is made if it is
+/// null.
 inline std::shared_ptr<PackedWeights> current_weights(std::shared_ptr<PackedWeights>& own) {
   if (std::shared_ptr<PackedWeights> promised = promised_weights.lock()) return promised;
   if (launch_weights) return launch_weights;

@@ -13,13 +13,27 @@ class Copy {
   static void run(const CopyArgs& given) {
     // Make the columns the axis along which the destination is densest.
     const bool flip = given.columns == 1 || (given.rows > 1 && magnitude(given.to_row) < magnitude(given.to_column));
-    const CopyArgs args = flip ? CopyArgs{given.from,      given.from_column, given.from_row, given.to,
-                                          given.to_column, given.to_row,      given.columns,  given.rows}
-                               : given;
-    if (args.to_column == 1 && args.from_column == 1) return along_rows(args);
-    if (args.to_column == 1 && args.from_row == 1 && args.rows > 1) return transposed(args);
-    if (args.to_column == 1 && args.from_column == 0) return repeated(args);
-    scattered(args);
+    CopyArgs args = flip ? CopyArgs{given.from,      given.from_column, given.from_row, given.to,
+                                    given.to_column, given.to_row,      given.columns,  given.rows,
+                                    given.layers,    given.from_layer,  given.to_layer}
+                         : given;
+    const bool is_dense = args.to_column == 1 && args.from_column == 1;
+    const bool transposes = !is_dense && args.to_column == 1 && args.from_row == 1 && args.rows > 1;
+    if constexpr (zips) {
+      if (transposes) return ZipTranspose<V, Source>::run(args);
+    }
+    for (;;) {
+      if (is_dense) {
+        along_rows(args);
+      } else if (transposes) {
+        if constexpr (!zips) transposed(args);
+      } else {
+        args.to_column == 1 && args.from_column == 0 ? repeated(args) : scattered(args);
+      }
+      if (--args.layers == 0) return;
+      args.from = static_cast<const Source*>(args.from) + args.from_layer;
+      args.to = static_cast<Target*>(args.to) + args.to_layer;
+    }
   }
 
  private:
@@ -28,6 +42,7 @@ class Copy {
   using Lanes = decltype(From::load(nullptr, All{}));
   using I = typename V::I;
   static constexpr int lanes = V::lanes;
+  static constexpr bool zips = std::is_same_v<From, To> && Zips<V>;
 
   /// Elements that keep their bits can share a lane.
   static constexpr int per_lane = std::is_same_v<From, To> ? word_size / sizeof(Source) : 1;
@@ -172,9 +187,7 @@ class Copy {
   }
 
   static void transposed(const CopyArgs& args) {
-    if constexpr (std::is_same_v<From, To> && requires { &V::load_halves; }) {
-      return ZipTranspose<V, Source>::run(args);
-    } else if constexpr (per_lane > 1) {
+    if constexpr (per_lane > 1) {
       constexpr Index wide = lanes * per_lane;
       const auto count = [&](Index height, Index width) {
         return (args.rows + height - 1) / height * ((args.columns + width - 1) / width);

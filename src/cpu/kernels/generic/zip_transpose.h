@@ -9,20 +9,49 @@
 namespace tilewright::detail {
 namespace {
 
+template <class V>
+concept Zips = requires {
+  &V::load_halves;
+};
+
 template <class V, class T>
 class ZipTranspose {
  public:
   /// The source's columns and the destination's rows are dense.
   static void run(const CopyArgs& given) {
-    const CopyArgs args = given;
-    if (args.rows < side || args.columns < side) return one_by_one(args);
+    CopyArgs args = given;
+    const auto each_layer = [&](const auto& copy) TILEWRIGHT_LAMBDA {
+      for (copy(); --args.layers > 0; copy()) {
+        args.from = static_cast<const T*>(args.from) + args.from_layer;
+        args.to = static_cast<T*>(args.to) + args.to_layer;
+      }
+    };
+    if (args.rows < side || args.columns < side) return each_layer([&] { one_by_one(args); });
     if (args.columns < 2 * side) {
-      for (Index row = 0; row < args.rows; row += side) tile<false>(args, smaller(row, args.rows - side), 0);
-      return;
+      return each_layer([&]() TILEWRIGHT_LAMBDA {
+        for (Index row = 0; row < args.rows; row += side) tile<false>(args, smaller(row, args.rows - side), 0);
+      });
     }
+    // A last tile moves back to overlap its neighbour.
+    if (args.columns * size <= cache_line && args.rows * size <= 2 * cache_line) {
+      return each_layer([&]() TILEWRIGHT_LAMBDA {
+        for (Index row = 0; row < args.rows; row += side) {
+          tile<true>(args, smaller(row, args.rows - side), 0);
+          if (args.columns > 2 * side) tile<true>(args, smaller(row, args.rows - side), args.columns - 2 * side);
+        }
+      });
+    }
+    each_layer([&] { large(args); });
+  }
+
+ private:
+  using I = typename V::I;
+  static constexpr int size = sizeof(T);
+  static constexpr int side = 16 / size;
+
+  [[gnu::noinline]] static void large(const CopyArgs args) {
     // Few of the lines that lie far apart are open at a time, since they may share a set of the cache. They are
-    // followed for as long as the other side's lines stay in the level 1 cache. A last tile moves back to overlap its
-    // neighbour.
+    // followed for as long as the other side's lines stay in the level 1 cache.
     const auto at = [&](Index row, Index column) TILEWRIGHT_LAMBDA {
       tile<true>(args, smaller(row, args.rows - side), smaller(column, args.columns - 2 * side));
     };
@@ -49,11 +78,6 @@ class ZipTranspose {
       }
     }
   }
-
- private:
-  using I = typename V::I;
-  static constexpr int size = sizeof(T);
-  static constexpr int side = 16 / size;
 
   /// Of `side` rows, and twice as many columns if `whole`. Otherwise it takes all columns, with halves that overlap.
   template <bool whole>
@@ -82,7 +106,7 @@ class ZipTranspose {
   }
 
   /// For a side that is shorter than half a vector. The short side is the inner loop, and is unrolled.
-  static void one_by_one(const CopyArgs& args) {
+  [[gnu::noinline]] static void one_by_one(const CopyArgs args) {
     const bool is_low = args.rows < args.columns;
     const Index count = is_low ? args.columns : args.rows;
     const Index from_step = is_low ? args.from_column : 1;
