@@ -141,7 +141,8 @@ Problem matmul_problem(Random& random, const MatmulSpec& spec) {
     return reference::matmul(*x.a.values, *x.b.values, x.bias.values, x.scale.values);
   });
   problem.set_operator<Matmul>(
-      MatmulConfig{*in.a.desc, *in.b.desc, in.bias.desc, in.scale.desc, output, Isa::automatic, false, spec.strassen},
+      MatmulConfig{*in.a.desc, *in.b.desc, in.bias.desc, in.scale.desc, output, Isa::automatic, false,
+                   spec.strassen && spec.types.data == Data::small_integers},
       [](const Call& call) {
         return MatmulArgs{call[0], call.weight(1), call[2], call[3], call[4]};
       },

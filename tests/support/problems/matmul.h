@@ -35,7 +35,7 @@ struct MatmulSpec {
   Shape a{};
   Shape b{};
   ProductTypes types{};
-  bool strassen = false;  ///< only for small integers, since it does not keep the bound on each element
+  bool strassen = false;  ///< holds only for small integers, since it does not keep the bound on each element
 };
 
 Problem matmul_problem(Random& random, const MatmulSpec& spec);
