@@ -16,14 +16,17 @@ SOURCES = $(shell git ls-files '*.c' '*.cc' '*.cu')
 HEADERS = $(shell git ls-files '*.h')
 FOREIGN = $(if $(filter x86_64,$(shell uname -m)),src/cpu/kernels/neon/%,src/cpu/kernels/avx%)
 CONFIGURE = $(BIN)/cmake -S . -G Ninja --log-level=WARNING -DTILEWRIGHT_PRECOMPILE=ON -DTILEWRIGHT_PYTHON=ON \
-	-DPython_EXECUTABLE=$(BIN)/python $(CMAKE_FLAGS)
+	-DPython_EXECUTABLE=$(BIN)/python -DCMAKE_INCLUDE_PATH=$(ONNXRUNTIME)/include/onnxruntime/core/session $(CMAKE_FLAGS)
+# conda-forge's ONNX Runtime, for its headers and for the C++ example. Once it is there, every build has the provider.
+ONNXRUNTIME := $(CURDIR)/build-onnxruntime
+CONDA ?= $(firstword $(foreach client,micromamba mamba conda,$(shell command -v $(client))))
 EVERYTHING := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
 # The package is installed as editable and without its extension. That comes from $(BUILD), so that C++ and Python
 # share one build of the library.
 INSTALL = -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 PYTEST = OMP_WAIT_POLICY=passive $(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 4
 
-.PHONY: run segment test test-all test-cpp soak bench bench-deployed bench-scans gpu-check lint format clean package everything configure-all
+.PHONY: run segment test test-all onnxruntime test-onnxruntime test-cpp soak bench bench-deployed bench-scans gpu-check lint format clean package everything configure-all
 .NOTPARALLEL:
 
 run: package
@@ -37,6 +40,16 @@ test: test-cpp
 
 test-all: test-cpp .venv-torch/stamp
 	$(call PYTEST,.venv-torch) --no-skips
+
+onnxruntime: $(ONNXRUNTIME)/stamp configure-all package
+
+# With the newest ONNX Runtime and PyTorch's exporters, then with the oldest and no PyTorch, then from C++. The oldest's
+# own results for some pools and transposed convolutions are wrong, so they cannot judge ours.
+test-onnxruntime: onnxruntime .venv-torch/stamp .venv-onnxruntime/stamp
+	$(call PYTEST,.venv-torch) tests/onnxruntime
+	$(call PYTEST,.venv-onnxruntime) tests/onnxruntime --ignore tests/onnxruntime/test_exported.py \
+		-k "not (random_nodes and (pool or conv_transpose))"
+	tests/onnxruntime/example.sh $(BUILD) $(ONNXRUNTIME) .venv-onnxruntime/bin/python
 
 test-cpp: everything
 	$(BIN)/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
@@ -71,14 +84,15 @@ gpu-check:
 	PYTHON=$(USER_PYTHON) tests/cuda/check.sh $(BUILD)/gpu
 
 # clang-tidy cannot read GCC's precompiled headers, so it gets a configuration without them.
-lint: .venv/lint.stamp
+lint: .venv/lint.stamp $(ONNXRUNTIME)/stamp
 	$(CONFIGURE) -B $(BUILD)/lint $(EVERYTHING) -DTILEWRIGHT_PRECOMPILE=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES) $(HEADERS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@printf '%s\n' $(filter-out bench/workers/% src/cuda/nvidia/% examples/cuda.cc $(FOREIGN),$(SOURCES)) \
+	@printf '%s\n' $(filter-out bench/workers/% src/cuda/nvidia/% examples/cuda.cc examples/onnxruntime/% $(FOREIGN),$(SOURCES)) \
 		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD)/lint --quiet
+	$(CLANG_TIDY) --quiet examples/onnxruntime/run_model.cc -- -std=c++17 -isystem $(ONNXRUNTIME)/include/onnxruntime/core/session
 	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY='$(CLANG_TIDY)'
 
 format: .venv/lint.stamp
@@ -87,7 +101,7 @@ format: .venv/lint.stamp
 	$(BIN)/ruff format
 
 clean:
-	rm -rf $(BUILD) .venv .venv-torch python/tilewright/_core.*.so
+	rm -rf $(BUILD) $(ONNXRUNTIME) .venv .venv-torch .venv-onnxruntime python/tilewright/*.so
 
 everything: configure-all package
 	$(BIN)/cmake --build $(BUILD) --parallel $(JOBS)
@@ -114,5 +128,16 @@ $(BUILD)/build.ninja: .venv/dev.stamp
 
 .venv-torch/stamp: pyproject.toml
 	$(USER_PYTHON) -m venv .venv-torch
-	.venv-torch/bin/python $(INSTALL) '.[dev,models,scans]' --no-compile
+	.venv-torch/bin/python $(INSTALL) '.[dev,models,onnxruntime,scans]' --no-compile
+	touch $@
+
+.venv-onnxruntime/stamp: pyproject.toml
+	$(USER_PYTHON) -m venv .venv-onnxruntime
+	.venv-onnxruntime/bin/python $(INSTALL) '.[onnxruntime]' 'onnxruntime==1.23.0' onnx pytest pytest-xdist
+	touch $@
+
+$(ONNXRUNTIME)/stamp:
+	$(if $(CONDA),,$(error ONNX Runtime's headers come from conda-forge: install micromamba, mamba or conda))
+	$(CONDA) create --yes --quiet --prefix $(ONNXRUNTIME) --override-channels --channel conda-forge \
+		'onnxruntime-cpp[version=">=1.23",build="*cpu"]'
 	touch $@

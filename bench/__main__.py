@@ -124,7 +124,7 @@ def main(
     ] = None,
     json: Annotated[Path | None, typer.Option(help="Write the results here.")] = None,
     markdown: Annotated[Path | None, typer.Option(help="Write the tables into this page, between its markers.")] = None,
-    svg: Annotated[Path | None, typer.Option("--chart", help="Draw the Conv3D chart here, as SVG.")] = None,
+    svg: Annotated[Path | None, typer.Option("--chart", help="Draw the speed-ups here, as SVG.")] = None,
     workers: Annotated[Path, typer.Option(help="The folder of the C++ workers.")] = Path("build/bench"),
     rivals: Annotated[Path, typer.Option(help="The rivals' conda environment.")] = Path("build-rivals"),
 ) -> None:
@@ -162,7 +162,7 @@ def main(
     if svg and (drawing := chart(run)):
         svg.write_text(drawing)
     elif svg:
-        console.print("No chart: it needs Conv3D cases with Tilewright and a rival.")
+        console.print("No chart: it needs operators' cases with Tilewright and a rival.")
     failures = [(result, name) for result in run.results for name in result.failed]
     for result, name in failures:
         console.print(f"FAILED: {name} on {result.name}: {result.failed[name]}")

@@ -41,6 +41,7 @@ CONTENDERS = {
     "tilewright-backend": Contender("torch.compile's back end", "rivals", "tilewright_torch backend", "ours"),
     "tilewright-compiled": Contender("optimize, compiled", "rivals", "tilewright_torch compiled", "ours"),
     "tilewright-exported": Contender("exported, optimize", "rivals", "tilewright_torch exported", "ours"),
+    "tilewright-onnx": Contender("Tilewright in ONNX Runtime", "rivals", "onnxruntime ours", "ours", openmp=False),
     "onednn": Contender("oneDNN", "native", "onednn"),
     "libxsmm": Contender("libxsmm", "native", "libxsmm"),
     "pytorch": Contender("PyTorch", "rivals", "pytorch"),

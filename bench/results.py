@@ -81,6 +81,8 @@ FIGURES = {
     "speedup in Python": Figure(lambda r: r.speedup(("pytorch", "numpy", "onnxruntime"), "tilewright-python"), True),
     "speedup over PyTorch": Figure(lambda r: r.speedup(("pytorch",)), True),
     "speedup over runtimes": Figure(lambda r: r.speedup(("onnxruntime", "openvino")), True),
+    "provider's speedup": Figure(lambda r: r.speedup(("onnxruntime",), "tilewright-onnx"), True),
+    "provider's slowdown": Figure(lambda r: ratio(r.seconds("tilewright-onnx"), r.seconds("tilewright-torch")), False),
     "frozen speedup over OpenVINO": Figure(
         lambda r: r.speedup(("openvino", "openvino-nncf"), "tilewright-frozen"), True
     ),

@@ -59,9 +59,8 @@ def cases() -> list[Case]:
             options: dict[str, Any] = {"source": source, "target": target, "shape": shape, "packs": packs}
             options |= {"padded": padded, "split": split, "axes": axes}
             full = f"{name}/{'to' if packs else 'from'}"
-            result.append(
-                Case(full, "trans_data", {"x": x}, y, reference, CONTENDERS, options, 0, "", 0, baseline=copy)
-            )
+            rivals = [each for each in CONTENDERS if (each, layout) != ("onednn", "FRACTAL_Z_3D")]
+            result.append(Case(full, "trans_data", {"x": x}, y, reference, rivals, options, 0, "", 0, baseline=copy))
     return result
 
 

@@ -17,7 +17,7 @@ def network(name: str, x: Shape, y: Shape, variant: str = "", others: Sequence[s
         {"x": Tensor("float32", x)},
         Tensor("float32", y),
         "pytorch",
-        (*CONTENDERS, *others, *(COMPILERS if len(x) == 5 else ())),
+        (*CONTENDERS, "tilewright-onnx", *others, *(COMPILERS if len(x) == 5 else ())),
         {"network": name, **options},
         tolerance=1e-4,
         effort=40,
@@ -41,6 +41,7 @@ def cases() -> list[Case]:
         network("nnunet-2d", (1, 1, 512, 512), (1, 3, 512, 512)),
         network("sd-decoder", (1, 4, 32, 32), (1, 3, 256, 256)),
         network("resnet-50", (1, 3, 224, 224), (1, 1000), others=FROZEN),
+        network("bert", (1, 128, 768), (1, 128, 768)),
     ]
     for batch in (1, 8):
         floats = network("swin-t", (batch, 3, 224, 224), (batch, 1000), f"/batch{batch}", FROZEN)
@@ -77,6 +78,10 @@ MODEL = Family(
         Target("X3D-S against PyTorch", "x3d", each=1.3),
         Target("2-D nnU-Net and Stable Diffusion's decoder against the best rival", "nnunet-2d|sd-dec", each=1.5),
         Target("ResNet-50 against the best rival", "resnet-50", each=1),
+        Target("The provider, on 3-D networks", "nnunet/|segresnet|r3d", "provider's speedup", each=3),
+        Target("The provider against optimize", "nnunet/|segresnet|r3d", "provider's slowdown", each=1.1),
+        Target("The provider, on SwinUNETR", "swinunetr", "provider's speedup", each=2),
+        Target("The provider, on other models", "resnet-50|swin-t.*f32|bert", "provider's speedup", each=0.97),
         Target("Swin-T in float32 against PyTorch", "swin-t.*f32", "speedup over PyTorch", each=1.5),
         Target("Swin-T, frozen, in float32 against OpenVINO", "swin-t.*f32", "frozen speedup over OpenVINO", each=1.2),
         Target("Swin-T, frozen, in int8 against OpenVINO", "int8", "frozen speedup over OpenVINO", each=1.3),

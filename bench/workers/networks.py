@@ -85,6 +85,11 @@ def build(name: str) -> Any:
             from transformers import Swin2SRConfig, Swin2SRForImageSuperResolution
 
             network = Swin2SRForImageSuperResolution(Swin2SRConfig())
+        case "bert":
+            from transformers import BertConfig, BertModel
+
+            network = BertModel(BertConfig(), add_pooling_layer=False).encoder
+            network.register_forward_hook(lambda module, inputs, result: result[0])
         case "sd-decoder":
             from diffusers import AutoencoderKL
 
@@ -153,7 +158,9 @@ def export(name: str, form: str, shape: Shape) -> None:
     if form == "float32":
         with torch.no_grad():
             names = {"input_names": ["x"], "output_names": ["y"]}
-            torch.onnx.export(build(name), (torch.rand(shape),), "float32.onnx", dynamo=False, **names)
+            torch.onnx.export(
+                nn.Sequential(build(name)).eval(), (torch.rand(shape),), "float32.onnx", dynamo=False, **names
+            )
         return
     from onnxruntime import quantization
 

@@ -1,5 +1,6 @@
-"""ONNX Runtime, with its inputs and its output bound in place."""
+"""ONNX Runtime, with its inputs and its output bound in place. The argument "ours" adds Tilewright's provider."""
 
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
+import tilewright as tw
 from bench.contenders import UnsupportedError
 from bench.workers.graphs import BUILDERS, build, element_type
 from bench.workers.models import onnx_file
@@ -17,7 +19,10 @@ def bound(model: bytes | str, inputs: Sequence[str], job: Job) -> Callable[[], A
     options = onnxruntime.SessionOptions()
     options.use_per_session_threads = False
     try:
-        session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        if "ours" in sys.argv:
+            session = tw.onnxruntime.session(model, options)
+        else:
+            session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except NoKernel:
         raise UnsupportedError("no kernel for this type") from None
     binding = session.io_binding()

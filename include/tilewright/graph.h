@@ -78,6 +78,9 @@ class Graph {
   /// Over the channels, at each position. `weight` is [Cout,Cin].
   Value linear(Value x, const ConstTensor& weight, const ConstTensor& bias = {});
 
+  /// By numpy.matmul's rules, for two values. With a constant on the right, linear() keeps it packed.
+  Value matmul(Value a, Value b);
+
   // In each norm, gamma and beta are [C], and may be left out.
   Value group_norm(Value x, std::int64_t groups, const ConstTensor& gamma = {}, const ConstTensor& beta = {},
                    double eps = 1e-5);

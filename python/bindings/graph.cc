@@ -228,6 +228,8 @@ const Definition definition([](nb::module_& module) {
           "softmax", [](OwningGraph& self, Value x, int axis) { return self.graph.softmax(x, axis); }, "x"_a,
           "axis"_a = 1)
       .def("activate", activate, "x"_a, "activation"_a.none())
+      .def(
+          "matmul", [](OwningGraph& self, Value a, Value b) { return self.graph.matmul(a, b); }, "a"_a, "b"_a)
       .def("prelu", prelu, "x"_a, "weight"_a)
       .def("add", combine<BinaryOp::add>, "a"_a, "b"_a)
       .def("subtract", combine<BinaryOp::subtract>, "a"_a, "b"_a)

@@ -121,13 +121,14 @@ __all__ = [
 
 
 def _import_on_first_use(name: str) -> ModuleType:
-    """`tw.torch` and `tw.scan` are imported on first use, so that importing tilewright does not import PyTorch."""
-    if name not in ("scan", "torch"):
+    """These are imported on first use, so that importing tilewright imports neither PyTorch nor ONNX Runtime."""
+    if name not in ("onnxruntime", "scan", "torch"):
         raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
     return importlib.import_module(f"tilewright.{name}")
 
 
 if TYPE_CHECKING:
+    from tilewright import onnxruntime as onnxruntime
     from tilewright import scan as scan
     from tilewright import torch as torch
 else:

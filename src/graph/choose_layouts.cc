@@ -79,6 +79,9 @@ void choose_layouts(Nodes& nodes) {
       nodes.all[nodes.root_of(source)].is_pinned = true;
     } else if (outputs[id] != nullptr) {
       each.layout = *outputs[id];
+    } else if (each.as<node::Product>() != nullptr) {
+      each.layout = each.value;
+      moved = true;
     } else {
       const std::vector<NodeId> reads = each.reads();
       const auto leader = std::ranges::find_if(reads, [&](NodeId read) {

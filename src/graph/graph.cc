@@ -8,6 +8,7 @@
 #include "ops/activation.h"
 #include "ops/conv.h"
 #include "ops/volume.h"
+#include "tilewright/matmul.h"
 #include "tilewright/pointwise.h"
 
 namespace tilewright {
@@ -167,6 +168,14 @@ Value Graph::linear(Value x, const ConstTensor& weight, const ConstTensor& bias)
     shape[1] = stored[0];
     check_vector("bias", bias, shape[1]);
     return unary(*draft_, node::Convolve{{weight.data(), as_volume(weight.desc())}, bias}, x, shape);
+  });
+}
+
+Value Graph::matmul(Value a, Value b) {
+  return draft_->add("matmul", [&] {
+    Node made = unary(*draft_, node::Product{}, a, Matmul::output_shape({draft_->desc_of(a), draft_->desc_of(b)}));
+    made.operands.push_back(draft_->id_of(b));
+    return made;
   });
 }
 

@@ -64,6 +64,9 @@ struct Convolve {
   bool absorbed_padding = false;
 };
 
+/// Of two values.
+struct Product {};
+
 /// Nothing but the layers that any node can have fused.
 struct Pass {};
 
@@ -111,8 +114,9 @@ struct Reshape {};
 
 }  // namespace node
 
-using Operation = std::variant<node::Input, node::Constant, node::Convolve, node::Pass, node::Combine, node::Resample,
-                               node::ChannelNorm, node::Softmax, node::Concatenate, node::Select, node::Reshape>;
+using Operation =
+    std::variant<node::Input, node::Constant, node::Convolve, node::Product, node::Pass, node::Combine, node::Resample,
+                 node::ChannelNorm, node::Softmax, node::Concatenate, node::Select, node::Reshape>;
 
 /// value = activation(operation(input_activation(input_norm(operands))) + residual)
 struct Node {

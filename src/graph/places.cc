@@ -9,7 +9,7 @@ namespace {
 
 /// What a node's operator can write its result over, if the shapes agree.
 std::vector<NodeId> overwritable(const Node& node) {
-  if (node.as<node::Concatenate>() != nullptr) return {};
+  if (node.as<node::Concatenate>() != nullptr || node.as<node::Product>() != nullptr) return {};
   if (node.as<node::Convolve>() == nullptr && node.as<node::Resample>() == nullptr) return node.reads();
   return node.residual && *node.residual != node.operands[0] ? std::vector{*node.residual} : std::vector<NodeId>();
 }

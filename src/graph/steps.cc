@@ -6,6 +6,7 @@
 #include "core/tensor_checks.h"
 #include "ops/volume.h"
 #include "tilewright/channel_norm.h"
+#include "tilewright/matmul.h"
 #include "tilewright/pointwise.h"
 #include "tilewright/softmax.h"
 
@@ -97,6 +98,14 @@ class StepMaker {
     if (!conv.batch_norms.empty()) step.summary.fused.emplace_back("BatchNorm");
     if (conv.absorbed_padding) step.summary.fused.emplace_back("padding");
     if (conv.upsample != Size3(1)) step.summary.fused.emplace_back("upsampling");
+  }
+
+  void operator()(const node::Product& /*product*/) const {
+    const MaybePlace right = places_.values[node_.operands[1]];
+    const Matmul plan({.a = input_->desc, .b = right->desc, .output = output_->desc, .isa = options_.isa});
+    add("matmul", plan, [plan, right, left = input_, output = output_](const Frame& frame, const Step&) {
+      plan.run({.a = frame[left], .b = frame[right], .output = frame[output]}, frame.scratch, frame.threads);
+    });
   }
 
   void operator()(const node::Pass& /*pass*/) const {

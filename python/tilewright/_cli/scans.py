@@ -20,9 +20,9 @@ def require(package: str, extra: str) -> None:
 
 
 def segment(context: typer.Context) -> None:
-    """Segment scans with a trained nnU-Net model."""
+    """Segment scans with a trained nnU-Net model, or a network in an ONNX file."""
     options = segment_options.parse(context.args)
-    require("nnunetv2", "nnunet")
+    require(*(("onnxruntime", "onnxruntime") if segment_options.is_onnx(options) else ("nnunetv2", "nnunet")))
     if options.scheduler:
         require("distributed", "cluster")
     from tilewright._cli.segment import run_job

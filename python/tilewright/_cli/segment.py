@@ -3,12 +3,13 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tilewright._cli.segment_options import is_onnx
 from tilewright._cli.terminal import printable, tell
 from tilewright.scan import ScanError, _cases
 from tilewright.scan._cases import Case, Outputs
@@ -62,8 +63,8 @@ def place(case: Case, options: argparse.Namespace, dataset: Mapping[str, Any], i
     return replace(case, previous=previous, outputs=replace(outputs, preview=preview))
 
 
-def plan_job(options: argparse.Namespace, model: Model) -> tuple[list[Case], list[ScanError]]:
-    dataset, plans = model.describe()
+def plan_job(options: argparse.Namespace, dataset: Mapping[str, Any], plans: Any) -> tuple[list[Case], list[ScanError]]:
+    """`plans` is None for a model that is not nnU-Net's."""
     ending, is_folder = dataset["file_ending"], len(options.i) == 1 and options.i[0].is_dir()
     to_file = ending_of(options.o, dataset) is not None and not options.o.is_dir()
     if is_folder:
@@ -79,7 +80,7 @@ def plan_job(options: argparse.Namespace, model: Model) -> tuple[list[Case], lis
     finished = {case for case in cases if options.continue_prediction and case.outputs and case.outputs.exist()}
     for case in filter(finished.__contains__, cases if options.verbose else ()):
         print(printable(f"{case.name}: skipped, since it is finished"))
-    if is_folder:
+    if is_folder and plans is not None:
         _cases.describe_job(options.o, dataset, plans, vars(options))
     numbering = (_cases.channel_count(dataset), ending) if is_folder else None
     cases, refused = _cases.sort_out([case for case in cases if case not in finished], numbering)
@@ -100,17 +101,48 @@ def outcomes(options: argparse.Namespace, model: Model, cases: list[Case]) -> It
         print(f"{segmenter.folds.seconds:.1f} s in the network", file=sys.stderr)
 
 
-def run_job(options: argparse.Namespace) -> bool:
-    """Whether every scan has its outputs."""
+Job = tuple[list[Case], list[ScanError], Iterable[tuple[Case, object]]]
+
+
+def nnunet_job(options: argparse.Namespace) -> Job:
     if options.scheduler:
         options.i = [path.absolute() for path in options.i]
         vars(options).update({name: path.absolute() for name, path in vars(options).items() if isinstance(path, Path)})
-    model, start = find_model(options), time.monotonic()
-    cases, errors = plan_job(options, model)
+    model = find_model(options)
+    cases, errors = plan_job(options, *model.describe())
+    return cases, errors, outcomes(options, model, cases)
+
+
+def onnx_job(options: argparse.Namespace) -> Job:
+    from tilewright.scan._onnx import OnnxSegmenter, Preparation
+
+    how = Preparation(options.normalize, options.axes or "zyx", options.spacing)
+    mirror = () if options.disable_tta else options.mirror or ()
+    segmenter = OnnxSegmenter(options.m, options.patch, options.step_size, mirror, how, options.threads)
+    is_folder = options.i[0].is_dir()
+    plain = is_folder and any(options.i[0].glob("*.nii")) and not any(options.i[0].glob("*.nii.gz"))
+    dataset = {
+        "file_ending": ".nii" if plain else ".nii.gz",
+        "channel_names": range(segmenter.channels or len(options.i)),
+    }
+    cases, errors = plan_job(options, dataset, None)
+
+    def run() -> Iterator[tuple[Case, object]]:
+        yield from segmenter.run(cases, not options.disable_progress_bar)
+        if options.verbose:
+            print(f"{segmenter.seconds:.1f} s in the network", file=sys.stderr)
+
+    return cases, errors, run()
+
+
+def run_job(options: argparse.Namespace) -> bool:
+    """Whether every scan has its outputs."""
+    start = time.monotonic()
+    cases, errors, results = onnx_job(options) if is_onnx(options) else nnunet_job(options)
     total = len(cases) + len(errors)
     for error in errors:
         tell("error", str(error))
-    for done, (case, outcome) in enumerate(outcomes(options, model, cases) if cases else (), 1):
+    for done, (case, outcome) in enumerate(results if cases else (), 1):
         if isinstance(outcome, ScanError):
             tell("error", str(outcome))
             errors.append(outcome)

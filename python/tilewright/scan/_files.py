@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import nibabel
 import numpy as np
 import SimpleITK
 from nnunetv2.imageio.nibabel_reader_writer import NibabelIO, NibabelIOWithReorient
@@ -93,7 +94,7 @@ def write_labels(writer: Any, labels: Array, properties: dict[str, Any], path: P
         if scan and _is_stock_nifti(writer, scan, path):
             with tempfile.TemporaryDirectory(dir=draft.parent) as folder:
                 _write_with(writer, labels, plain := Path(folder, "labels.nii"), properties)
-                _nifti.copy_with_geometry(plain, scan, draft)
+                _nifti.write_with_geometry(nibabel.Nifti1Image.from_filename(plain, mmap=False).dataobj, scan, draft)
             return
         _write_with(writer, labels, draft, properties)
         for other in set(draft.parent.iterdir()) - {draft}:  # such as the spacing that goes with a TIFF file

@@ -10,6 +10,8 @@ from tilewright.scan._errors import blaming
 
 #: Of a scan, and of its copy at the model's spacing.
 MAX_VOXELS = 1 << 32
+#: A spacing that is further from the model's is in another unit, or damaged.
+MAX_SPACING_RATIO = 100
 
 ITK_ENDINGS = (".nrrd", ".mha", ".gipl")
 _GIPL_HEADER_BYTES = 256

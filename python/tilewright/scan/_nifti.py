@@ -92,11 +92,11 @@ def move_voxels(copy: Path, out: Any) -> None:
         file.truncate(_data_offset(header) + _data_bytes(header))
 
 
-def copy_with_geometry(labels: Path, scan: Path, out: Path) -> None:
+def write_with_geometry(labels: Any, scan: Path, out: Path) -> None:
     """A writer keeps one of the qform and the sform, and ITK's no shear. Viewers differ in which they believe."""
-    stored, written = read_header(scan), nibabel.Nifti1Image.from_filename(labels, mmap=False)
+    stored = read_header(scan)
     kind: Any = nibabel.Nifti2Image if isinstance(stored, nibabel.Nifti2Header) else nibabel.Nifti1Image
-    image = kind(np.asanyarray(written.dataobj).reshape(stored.get_data_shape()[:3]), None)
+    image = kind(np.asanyarray(labels).reshape(stored.get_data_shape()[:3]), None)
     for field in stored:
         if field.startswith(("pixdim", "xyzt_units", "qform", "sform", "quatern", "qoffset", "srow")):
             image.header[field] = stored[field]

@@ -14,11 +14,8 @@ from tilewright.scan._band import Box
 from tilewright.scan._cases import Case, channel_count
 from tilewright.scan._errors import blaming
 from tilewright.scan._files import read_channels, read_labels
-from tilewright.scan._headers import MAX_VOXELS
+from tilewright.scan._headers import MAX_SPACING_RATIO, MAX_VOXELS
 from tilewright.scan._resampling import resample, rule_of
-
-#: A spacing that is further from the model's is in another unit, or damaged.
-MAX_SPACING_RATIO = 100
 
 _STOCK_SCHEMES = {f"{kind}Normalization" for kind in ("CT", "No", "RGBTo01", "RescaleTo01", "ZScore")}
 

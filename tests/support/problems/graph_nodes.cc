@@ -106,12 +106,13 @@ void NodeDraws::add_node() {
   if (shape_of(x).size() < 3 || shape_of(x).size() > 5) return activate(x);
   if (element_count(shape_of(x)) > most_elements) return pool(x);
   using N = NodeDraws;
-  (this->*random_.pick(
-              {&N::conv,   &N::conv, &N::conv,         &N::conv,         &N::conv_transpose, &N::linear,   &N::norm,
-               &N::norm,   &N::norm, &N::channel_norm, &N::softmax,      &N::activate,       &N::activate, &N::activate,
-               &N::prelu,  &N::sum,  &N::sum,          &N::combine,      &N::pool,           &N::pool,     &N::resize,
-               &N::resize, &N::pad,  &N::pad,          &N::concatenate,  &N::concatenate,    &N::view,     &N::view,
-               &N::view,   &N::view, &N::shuffle,      &N::repeat_edges, &N::scaled_norm,    &N::gate}))(x);
+  (this->*random_.pick({&N::conv,        &N::conv,         &N::conv,        &N::conv,     &N::conv_transpose,
+                        &N::linear,      &N::norm,         &N::norm,        &N::norm,     &N::channel_norm,
+                        &N::softmax,     &N::activate,     &N::activate,    &N::activate, &N::prelu,
+                        &N::sum,         &N::sum,          &N::combine,     &N::pool,     &N::pool,
+                        &N::resize,      &N::resize,       &N::pad,         &N::pad,      &N::concatenate,
+                        &N::concatenate, &N::view,         &N::view,        &N::view,     &N::view,
+                        &N::shuffle,     &N::repeat_edges, &N::scaled_norm, &N::gate,     &N::matmul}))(x);
 }
 
 void NodeDraws::conv(std::size_t x) {

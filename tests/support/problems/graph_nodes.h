@@ -74,6 +74,7 @@ class NodeDraws {
   void repeat_edges(std::size_t x);
   void scaled_norm(std::size_t x);
   void gate(std::size_t x);
+  void matmul(std::size_t x);
   [[nodiscard]] std::size_t last() const { return values_.size() - 1; }
 
   Random& random_;

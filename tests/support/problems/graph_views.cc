@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "reference/activation.h"
+#include "reference/matmul.h"
 #include "support/problems/graph_nodes.h"
 
 namespace tilewright::test {
@@ -135,6 +136,18 @@ void NodeDraws::scaled_norm(std::size_t x) {
   Shape back(rank);
   for (std::size_t at = 0; at < rank; ++at) back[order[at]] = static_cast<int64_t>(at);
   permute(last(), random_.one_in(6) ? order : back);
+}
+
+void NodeDraws::matmul(std::size_t x) {
+  Shape shape = shape_of(x);
+  // Long sums would outgrow the errors that add() assumes.
+  if (shape.back() > 8) return gate(x);
+  shape.end()[-2] = shape.back();
+  shape.back() = random_.integer(1, 5);
+  if (random_.one_in(3)) shape.erase(shape.begin());
+  const std::size_t other = value_of_shape(shape, x);
+  add("matmul", graph_.matmul(values_[x].value, values_[other].value), {x, other},
+      [&](const Arrays& in) { return reference::matmul(in[0], in[1], {}, {}); });
 }
 
 void NodeDraws::gate(std::size_t x) {

@@ -10,8 +10,10 @@ class SmallProducts {
  public:
   static void run(const SmallArgs& args) {
     constexpr Index widest = V::max_vectors * lanes;
-    for (Index column = 0; column < args.columns; column += widest) {
+    // Each tile of rows crosses all whole strips of columns, so that a shallow product writes along its lines.
+    for (Index column = 0, strips = 0; column < args.columns; column += strips * widest) {
       const Index columns = smaller(widest, args.columns - column);
+      strips = (args.columns - column) / columns;
       with_constant<V::max_vectors>((columns + lanes - 1) / lanes, [&](auto vectors) {
         constexpr int most = V::max_rows(vectors()) < 8 ? V::max_rows(vectors()) : 8;
         const Index count = (args.rows + most - 1) / most;
@@ -19,7 +21,7 @@ class SmallProducts {
         const Index higher = args.rows - low * count;
         const auto some_tiles = [&](Index first, Index rows, Index tiles) {
           with_constant<most>(rows, [&](auto height) {
-            all_products<height(), decltype(vectors)::value>(args, first, tiles, column, columns);
+            all_products<height(), decltype(vectors)::value>(args, first, tiles, column, columns, strips);
           });
         };
         if (higher > 0) some_tiles(0, low + 1, higher);
@@ -34,15 +36,17 @@ class SmallProducts {
 
   template <int rows, int vectors>
   [[gnu::noinline]] static void all_products(const SmallArgs& given, Index first_row, Index tiles, Index column,
-                                             Index columns) {
+                                             Index columns, Index strips) {
     const SmallArgs args = given;
     const Index last = columns - (vectors - 1) * lanes;
     const auto each_tile = [&](auto which) TILEWRIGHT_LAMBDA {
       for (Index product = 0; product < args.count; ++product) {
         for (Index row = first_row; row < first_row + tiles * rows; row += rows) {
-          tile<rows, vectors>(args, args.left.data + product * args.left.matrix + row * args.left.row,
-                              args.right.data + product * args.right.matrix + column,
-                              args.to.data + product * args.to.matrix + row * args.to.row + column, which);
+          for (Index at = column; at < column + strips * columns; at += columns) {
+            tile<rows, vectors>(args, args.left.data + product * args.left.matrix + row * args.left.row,
+                                args.right.data + product * args.right.matrix + at,
+                                args.to.data + product * args.to.matrix + row * args.to.row + at, which);
+          }
         }
       }
     };
