@@ -6,15 +6,17 @@
 #include <cstdio>
 #include <filesystem>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 namespace {
 
 void add_tilewright(Ort::Env& env, const char* library, Ort::SessionOptions& options) {
   const std::string name = "TilewrightExecutionProvider";
+  const std::unordered_map<std::string, std::string> settings{{"algorithm", "auto"}};
   env.RegisterExecutionProviderLibrary(name.c_str(), std::filesystem::absolute(library));
   for (const Ort::ConstEpDevice& device : env.GetEpDevices()) {
-    if (device.EpName() == name) options.AppendExecutionProvider_V2(env, {device}, {{"algorithm", "auto"}});
+    if (device.EpName() == name) options.AppendExecutionProvider_V2(env, {device}, settings);
   }
 }
 

@@ -38,7 +38,8 @@ bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
   // The kernel sums each result in one go, which would drift over more terms.
   constexpr Index deepest = 1024;
   if (depth > deepest) return false;
-  constexpr Index most_right = 8192;
+  // A shallow product is mostly stores, which the kernel makes along their lines.
+  const Index most_right = depth <= 32 ? 16384 : 8192;
   const Index vectors = ceil_div(columns, kernels.lanes);
   if (std::max({rows, depth, columns}) > tiny_side &&
       (rows <= thin_side || vectors * kernels.lanes > most_right / depth))

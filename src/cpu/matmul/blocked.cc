@@ -87,7 +87,8 @@ class BlockedMatmul final : public Routine {
     const Scratch scratch(workspace, needs_, wanted, repacks);
     const std::byte* packed = packed_for_run(panels_, operands, operands.data[b_operand], scratch, threads);
     const TaskShape shape =
-        share_out(fitting(scratch.share), whole_, {strip / 2, panels_.width()}, batch, scratch.workers);
+        share_out(fitting(scratch.share), whole_, {whole_.rows > 2 * strip ? strip / 2 : strip / 6, panels_.width()},
+                  batch, scratch.workers);
     const Buffers map = buffers(shape);
     const Index down = ceil_div(whole_.rows, shape.rows);
     const Index across = ceil_div(whole_.columns, shape.columns);
