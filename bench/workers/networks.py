@@ -113,7 +113,7 @@ def calibration(shape: Shape) -> list[Any]:
 def pytorch_forms(job: Job) -> list[str]:
     """The first is the network as it was built."""
     if "int8" not in job.options:
-        return ["float32", "channels-last"]
+        return ["float32", *["channels-last"] * (job["x"].ndim > 3)]
     return ["float32", "dynamic-int8", *["bfloat16"] * torch.ops.mkldnn._is_mkldnn_bf16_supported()]
 
 

@@ -15,6 +15,12 @@ Threads threads_of(const OrtKernelContext* context, int count) {
   });
 }
 
+bool lacks_forms(const std::optional<Network>& network) {
+  return network && std::ranges::any_of(network->steps(), [](const NetworkStep& step) {
+           return step.operation.starts_with("conv") && step.packed_bytes == 0;
+         });
+}
+
 }  // namespace
 
 Part::Part(const OrtGraph* graph, const OrtNode* fused, const Settings& settings)
@@ -87,10 +93,13 @@ std::string Part::run(OrtKernelContext* context, const WeightStore& store) const
     if (const auto found = std::ranges::find(plans_, key, &Plan::key); found != plans_.end()) {
       std::rotate(found, found + 1, plans_.end());
     } else {
-      // A network holds its packed weights in the store, where the new one may need their room.
-      if (store.size_bytes() > store.limit() / 2) plans_.clear();
       if (plans_.size() == most_plans) plans_.erase(plans_.begin());
       plans_.push_back(make_plan(key, store, threads));
+      // A network holds its packed weights in the store, where the new one may need their room.
+      if (plans_.size() > 1 && store.limit() > 0 && lacks_forms(plans_.back()->network)) {
+        plans_.clear();
+        plans_.push_back(make_plan(key, store, threads));
+      }
       if (plans_.back()->network) description = plans_.back()->network->describe();
     }
     plan = plans_.back();

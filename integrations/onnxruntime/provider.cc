@@ -149,7 +149,7 @@ class Provider : public OrtEp {
       return log(logger_, ORT_LOGGING_LEVEL_INFO,
                  "leaves the body of an If, a Loop or a Scan, with any convolutions in it");
     // 1.23 gives the parts of a second round the names of the first's.
-    if (has_compiled_ && release.starts_with("1.23.")) return;
+    if (store_ && release.starts_with("1.23.")) return;
     find_idioms(model);
     const Claims claims = choose_parts(model, settings_.claims_all);
     if (release == "1.23.0" && !claims.parts.empty() && claims.parts[0].size() < model.nodes.size()) {
@@ -178,17 +178,16 @@ class Provider : public OrtEp {
   }
 
   void compile(std::span<const OrtGraph*> graphs, const OrtNode** fused, OrtNodeComputeInfo** infos) {
-    has_compiled_ = true;
     std::vector<std::unique_ptr<Part>> parts;
     std::size_t weight_bytes = 0;
     for (std::size_t index = 0; index < graphs.size(); ++index)
       weight_bytes +=
           parts.emplace_back(std::make_unique<Part>(graphs[index], fused[index], settings_))->weight_bytes();
-    const WeightStore store(weight_bytes, settings_.weight_memory);
+    if (!store_) store_.emplace(weight_bytes, settings_.weight_memory);
     std::vector<std::unique_ptr<Computation>> made;
     made.reserve(parts.size());
     for (std::unique_ptr<Part>& part : parts)
-      made.push_back(std::make_unique<Computation>(std::move(part), store, logger_));
+      made.push_back(std::make_unique<Computation>(std::move(part), *store_, logger_));
     for (std::unique_ptr<Computation>& each : made) *infos++ = each.release();
   }
 
@@ -196,7 +195,7 @@ class Provider : public OrtEp {
 
   Settings settings_;
   const OrtLogger* logger_;
-  bool has_compiled_ = false;
+  std::optional<WeightStore> store_;  // from the first round of compiling on
 };
 
 OrtStatus* offer_the_cpu(OrtEpFactory* factory, const OrtHardwareDevice* const* devices, std::size_t count,

@@ -24,6 +24,8 @@ const Rule* rule_for(const Model& model, const Node& node) {
   return among({layer_rules(), window_rules(), resampling_rules(), view_rules()});
 }
 
+char role_of(const Rule& rule, std::size_t input) { return rule.inputs[std::min(input, rule.inputs.size() - 1)]; }
+
 void check_input(const ValueInfo& value, char role, bool follows_from_shapes) {
   if (role == '-') return;
   const bool is_float = role == 'f' || role == 'F';
@@ -35,10 +37,11 @@ void check_input(const ValueInfo& value, char role, bool follows_from_shapes) {
 }
 
 /// Where all shapes are fixed, a trial finds whatever else a Graph would refuse.
-void try_out(const Model& model, const Node& node) {
+void try_out(const Model& model, const Node& node, const Rule& rule) {
   Translation trial(model, ConvAlgorithm::automatic);
-  for (const ValueId input : node.inputs) {
-    if (input == absent || model.values[input].is_constant) continue;
+  for (std::size_t index = 0; index < node.inputs.size(); ++index) {
+    const ValueId input = node.inputs[index];
+    if (input == absent || model.values[input].is_constant || role_of(rule, index) == '-') continue;
     if (model.values[input].type != Type::floats || !model.values[input].is_fixed()) return;
     trial.add_input(input, *model.values[input].shape);
   }
@@ -60,14 +63,14 @@ std::vector<std::string> find_obstacles(const Model& model) {
       require(node.version >= rule->since, "its operator set is too old");
       for (std::size_t index = 0; index < node.inputs.size(); ++index) {
         if (!node.has(index)) continue;
-        check_input(model.input(node, index), rule->inputs[std::min(index, rule->inputs.size() - 1)],
+        check_input(model.input(node, index), role_of(*rule, index),
                     follows_from_shapes[node.inputs[index]]);
       }
       const auto outputs = std::ranges::count_if(node.outputs, [](ValueId id) { return id != absent; });
       require(outputs == (node.operation == "Split" ? std::ssize(node.outputs) : 1), "it has further outputs");
       require(!gives(model, node, Type::other), "its output is not float32");
       if (rule->check != nullptr) rule->check(model, node);
-      try_out(model, node);
+      try_out(model, node, *rule);
       follows_from_shapes[node.outputs[0]] = gives(model, node, Type::integers);
     } catch (const Error& error) {
       obstacle = error.what();

@@ -156,15 +156,14 @@ void check_pool(const Model& model, const Node& node) {
   }
 }
 
-/// For each output of an average over zero padding, what turns it into that of the inputs alone.
-ConstTensor corrections(Translation& t, const Window& window, const Integers& input, const Integers& output) {
+/// For each output of an average over zero padding, what turns it into that of what it should count.
+ConstTensor corrections(Translation& t, const Window& window, const std::vector<Range>& counted, const Integers& output) {
   std::vector<float> factors{1};
   for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
     for (const float outer : std::exchange(factors, {})) {
       for (std::int64_t at = 0; at < output[axis + 2]; ++at) {
         const std::int64_t first = at * window.strides[axis] - window.before[axis];
-        const std::int64_t inside =
-            std::min(first + window.kernel[axis], input[axis + 2]) - std::max<std::int64_t>(first, 0);
+        const std::int64_t inside = std::min(first + window.kernel[axis], counted[axis].end) - std::max(first, counted[axis].begin);
         factors.push_back(outer * static_cast<float>(window.kernel[axis]) / static_cast<float>(inside));
       }
     }
@@ -175,23 +174,34 @@ ConstTensor corrections(Translation& t, const Window& window, const Integers& in
 template <PoolKind kind>
 void pool(Translation& t, const Node& node) {
   const Value x = t.value(node, 0);
+  const Integers shape = t.shape_of(x);
   Window window(t.model, node);
-  window.pad_for(t.shape_of(x));
+  window.pad_for(shape);
   Pooling pooling{.kind = kind,
                   .kernel = Dims(window.kernel),
                   .stride = Dims(window.strides),
                   .dilation = Dims(window.dilations),
                   .ceil_mode = node.integer("ceil_mode", 0) != 0,
                   .counts_padding = node.integer("count_include_pad", 0) != 0};
-  if (is_even(window)) {
+  // What a last window hangs over. ONNX Runtime gives an axis that is a little shorter than the kernel one such window.
+  Integers after = window.after;
+  std::vector<Range> counted;
+  bool is_short = false;
+  for (std::size_t axis = 0; axis < after.size(); ++axis) {
+    const std::int64_t room = window.before[axis] + shape[axis + 2] + after[axis] - window.reach(axis);
+    const std::int64_t stride = window.strides[axis];
+    counted.push_back(pooling.counts_padding ? Range{-window.before[axis], shape[axis + 2] + after[axis]} : Range{0, shape[axis + 2]});
+    is_short |= room < 0;
+    if (room < 0 ? room > -stride : pooling.ceil_mode) after[axis] += (stride - room % stride) % stride;
+  }
+  if (is_even(window) && !is_short) {
     pooling.padding = Dims(window.before);
     return t.give(node, t.graph.name(t.graph.pool(x, pooling), node.name));
   }
   const float neutral = kind == PoolKind::max ? -std::numeric_limits<float>::infinity() : 0;
-  const Value y =
-      t.graph.pool(t.graph.pad(x, {Dims(window.before), Dims(window.after), PadMode::constant, neutral}), pooling);
-  if (kind == PoolKind::max || pooling.counts_padding) return t.give(node, y);
-  t.give(node, t.graph.multiply(y, t.graph.constant(corrections(t, window, t.shape_of(x), t.shape_of(y)))));
+  const Value y = t.graph.pool(t.graph.pad(x, {Dims(window.before), Dims(after), PadMode::constant, neutral}), pooling);
+  if (kind == PoolKind::max || (pooling.counts_padding && !is_short)) return t.give(node, y);
+  t.give(node, t.graph.multiply(y, t.graph.constant(corrections(t, window, counted, t.shape_of(y)))));
 }
 
 constexpr Rule rules[] = {

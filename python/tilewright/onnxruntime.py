@@ -11,7 +11,8 @@ from tilewright import _core
 
 __all__ = ["get_ep_name", "get_library_path", "session"]
 
-_THREADS_KEY = "ep.tilewrightexecutionprovider.threads"
+#: Marks session options that have the provider.
+_ADDED = "tilewright.is_added"
 _lock = threading.Lock()
 
 
@@ -57,15 +58,17 @@ def session(
     settings = {
         "algorithm": algorithm,
         "claim": claim,
-        "threads": str(min(options.intra_op_num_threads or _core.get_num_threads(), 1024)),
         "weight_memory": "default" if weight_memory is None else str(int(min(weight_memory, 2**62))),
     }
+    if options.intra_op_num_threads:
+        settings["threads"] = str(min(options.intra_op_num_threads, 1024))
     try:
-        options.get_session_config_entry(_THREADS_KEY)
+        options.get_session_config_entry(_ADDED)
     except RuntimeError:
         options.add_provider_for_devices(_devices(), settings)
+        options.add_session_config_entry(_ADDED, "1")
     else:
         for name, value in settings.items():
-            options.add_session_config_entry(_THREADS_KEY.replace("threads", name), value)
+            options.add_session_config_entry(f"ep.{get_ep_name().lower()}.{name}", value)
     # With its fallback, ONNX Runtime would print an error of ours and go on without the provider.
     return onnxruntime.InferenceSession(model, options, enable_fallback=False)

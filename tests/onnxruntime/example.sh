@@ -13,7 +13,7 @@ trap 'rm -rf "$scratch"' EXIT
 cmake --install "$1" --component onnxruntime --prefix "$scratch/prefix"
 # conda-forge's library needs its own, newer, libstdc++.
 cmake -S "$here/../../examples/onnxruntime" -B "$scratch/build" -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$2" \
-  -DCMAKE_EXE_LINKER_FLAGS="-L$2/lib"
+  -DCMAKE_EXE_LINKER_FLAGS="-L$2/lib -Wl,-rpath,$2/lib"
 cmake --build "$scratch/build"
 PYTHONPATH=$here "$3" -c 'import sys, numpy, onnx_support
 sys.stdout.buffer.write(onnx_support.small_net(numpy.random.default_rng(0), free=(2, 3, 4)))' > "$scratch/net.onnx"

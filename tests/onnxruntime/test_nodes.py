@@ -59,7 +59,7 @@ class Draw:
         axes, operation = self._pick(1, 2, 3), self._pick("MaxPool", "AveragePool")
         attributes = self._window(axes) | self._some(ceil_mode=1) | {"kernel_shape": self._ints(2, 4, axes)}
         attributes |= self._some(count_include_pad=1) if operation == "AveragePool" else {}
-        return [node(operation, ["x"], ["y"], **attributes)], [2, 3, *self._ints(7, 11, axes)], {}
+        return [node(operation, ["x"], ["y"], **attributes)], [2, 3, *self._ints(self._pick(1, 7), 11, axes)], {}
 
     def reduce(self):
         shape = self._shape(3)

@@ -113,7 +113,8 @@ def test_an_unknown_option_is_named(rng):
 
 
 def test_session_options_serve_again(capfd, rng):
-    model, chosen = small_net(rng), options(1)
+    model, chosen = small_net(rng), options(1, 0)
+    chosen.add_session_config_entry("ep.tilewrightexecutionprovider.threads", "4")
     for _ in range(2):
         tw.onnxruntime.session(model, chosen)
     assert capfd.readouterr().err.count("Tilewright claims 4 of 4") == 2

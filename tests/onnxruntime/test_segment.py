@@ -66,6 +66,31 @@ def test_spacing(tmp_path):
     assert not labels_of(tmp_path, "--normalize none --spacing 1 1 1")[..., 3:-3].any()
 
 
+def test_an_untidy_header_in_metres(tmp_path):
+    image = nibabel.Nifti1Image(scan := np.float32(np.indices((6, 7, 8))[0] - 2.5), None)
+    image.header["qform_code"], image.header["xyzt_units"] = 1, 1
+    image.header["pixdim"][:4] = [0, -0.001, 0.001, 0.001]
+    (tmp_path / "scan.nii").write_bytes(image.to_bytes())
+    with (tmp_path / "scan.nii").open("r+b") as file:
+        file.seek(76)
+        file.write(np.float32([0, -0.001, 0.001, 0.001]).tobytes())
+    save_network(tmp_path, np.ones((1, 1, 1, 1, 1)))
+    done = segment(tmp_path, "-i scan.nii -o y.nii -m net.onnx --patch 8 8 8 --normalize none --axes RAS --spacing 1 1 1")
+    assert done.returncode == 0, done.stderr
+    assert np.array_equal(nibabel.load(tmp_path / "y.nii").dataobj, scan > 0)
+
+
+def test_a_free_number_of_channels_and_mixed_endings(tmp_path, rng):
+    save_network(tmp_path, np.reshape([0, 1], (1, 2, 1, 1, 1)), free=(1,))
+    for name in ("a_0000", "a_0001"):
+        save(tmp_path, last := noise(rng, 8, 8, 8), name=f"{name}.nii.gz")
+    for source in (".", "a_0000.nii.gz"):
+        assert segment(tmp_path, f"-i {source} -o out -m net.onnx --normalize none").returncode == 0
+        assert np.array_equal(nibabel.load(tmp_path / "out/a.nii.gz").dataobj, last > 0)
+    save(tmp_path, last, name="b_0000.nii")
+    assert "both .nii and .nii.gz" in " ".join(segment(tmp_path, "-i . -o out -m net.onnx --normalize none").stderr.split())
+
+
 def test_a_folder_of_two_channels_with_a_bad_scan(tmp_path, rng):
     (tmp_path / "scans").mkdir()
     (tmp_path / "net.onnx").write_bytes(small_net(rng))

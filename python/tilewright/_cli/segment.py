@@ -1,6 +1,7 @@
 """`tilewright segment`. All that can be checked is, before PyTorch is imported."""
 
 import argparse
+import glob
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -119,12 +120,18 @@ def onnx_job(options: argparse.Namespace) -> Job:
     how = Preparation(options.normalize, options.axes or "zyx", options.spacing)
     mirror = () if options.disable_tta else options.mirror or ()
     segmenter = OnnxSegmenter(options.m, options.patch, options.step_size, mirror, how, options.threads)
-    is_folder = options.i[0].is_dir()
-    plain = is_folder and any(options.i[0].glob("*.nii")) and not any(options.i[0].glob("*.nii.gz"))
-    dataset = {
-        "file_ending": ".nii" if plain else ".nii.gz",
-        "channel_names": range(segmenter.channels or len(options.i)),
-    }
+    first, ending = options.i[0], ".nii.gz"
+    if first.is_dir() and any(first.glob("*_0000.nii")):
+        if any(first.glob("*_0000.nii.gz")):
+            raise ScanError(f"{first}: it holds both .nii and .nii.gz scans; give each kind a folder")
+        ending = ".nii"
+    # A network with a free number of channels gets all that are there.
+    if first.is_dir():
+        given = max((len(case.channels) for case in _cases.find_cases(first, ending)[0]), default=1)
+    else:
+        numbered = first.parent.glob(glob.escape(first.name).replace("_0000.nii", "_[0-9][0-9][0-9][0-9].nii"))
+        given = len(options.i) if len(options.i) > 1 else max(1, len(list(numbered)))
+    dataset = {"file_ending": ending, "channel_names": range(segmenter.channels or given)}
     cases, errors = plan_job(options, dataset, None)
 
     def run() -> Iterator[tuple[Case, object]]:

@@ -29,6 +29,17 @@ from tilewright.scan._window import SlidingWindow, label_type
 STORED_ORDERS = {"zyx": [[2, 1], [1, 1], [0, 1]], "xyz": [[0, 1], [1, 1], [2, 1]]}
 
 
+#: By the low bits of a header's xyzt_units. A scan that names none is taken to be in millimetres.
+_MILLIMETRES = {1: 1000.0, 3: 0.001}
+
+
+def _affine(header: Any) -> Any:
+    """Files have a qfac of 0 for 1, and negative spacings, which nibabel mends only when it checks a header."""
+    mended = header.copy()
+    mended["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *np.abs(header["pixdim"][1:4])]
+    return mended.get_best_affine()
+
+
 @dataclass(frozen=True)
 class Preparation:
     normalize: str | tuple[float, ...]  #: "none", "zscore", or the least, the most, the mean and the deviation
@@ -54,7 +65,7 @@ class Preparation:
             raise ValueError(f"its header does not say where its axes point, which --axes {self.axes} needs")
         nifti: Any = orientations
         return np.array(
-            nifti.ornt_transform(nifti.io_orientation(header.get_best_affine()), nifti.axcodes2ornt(self.axes)), int
+            nifti.ornt_transform(nifti.io_orientation(_affine(header)), nifti.axcodes2ornt(self.axes)), int
         )
 
 
@@ -73,7 +84,7 @@ def _read(case: Case) -> tuple[Array, Any]:
             own = _nifti.read_header(path)
             if own.get_data_shape()[:3] != channel.shape[::-1] or channel.ndim != 3:
                 raise ValueError(f"its shape is {own.get_data_shape()}, and each channel's must be one of three axes")
-            if not np.allclose(own.get_best_affine(), header.get_best_affine(), atol=1e-3):
+            if not np.allclose(_affine(own), _affine(header), atol=1e-3, equal_nan=True):
                 raise ValueError(f"it does not lie where {case.channels[0]} does")
             _nifti.write_tidy_copy(path, copy := Path(folder, "scan.nii"), without_shear=False)
             _nifti.move_voxels(copy, channel)
@@ -154,6 +165,7 @@ class OnnxSegmenter:
             self.how.normalise(channel)
         shape, orientation = data.shape[1:], self.how.orientation(header)
         spacing = np.abs(header.get_zooms()[:3])[np.argsort(orientation[:, 0])]
+        spacing = spacing * _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
         data = _turned(data, orientation)
         size, data, labels = data.shape[1:], self._resampled(data, spacing), None
         console = Console(stderr=True)
