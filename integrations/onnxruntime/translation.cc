@@ -63,8 +63,7 @@ std::vector<std::string> find_obstacles(const Model& model) {
       require(node.version >= rule->since, "its operator set is too old");
       for (std::size_t index = 0; index < node.inputs.size(); ++index) {
         if (!node.has(index)) continue;
-        check_input(model.input(node, index), role_of(*rule, index),
-                    follows_from_shapes[node.inputs[index]]);
+        check_input(model.input(node, index), role_of(*rule, index), follows_from_shapes[node.inputs[index]]);
       }
       const auto outputs = std::ranges::count_if(node.outputs, [](ValueId id) { return id != absent; });
       require(outputs == (node.operation == "Split" ? std::ssize(node.outputs) : 1), "it has further outputs");

@@ -157,13 +157,15 @@ void check_pool(const Model& model, const Node& node) {
 }
 
 /// For each output of an average over zero padding, what turns it into that of what it should count.
-ConstTensor corrections(Translation& t, const Window& window, const std::vector<Range>& counted, const Integers& output) {
+ConstTensor corrections(Translation& t, const Window& window, const std::vector<Range>& counted,
+                        const Integers& output) {
   std::vector<float> factors{1};
   for (std::size_t axis = 0; axis < window.kernel.size(); ++axis) {
     for (const float outer : std::exchange(factors, {})) {
       for (std::int64_t at = 0; at < output[axis + 2]; ++at) {
         const std::int64_t first = at * window.strides[axis] - window.before[axis];
-        const std::int64_t inside = std::min(first + window.kernel[axis], counted[axis].end) - std::max(first, counted[axis].begin);
+        const std::int64_t inside =
+            std::min(first + window.kernel[axis], counted[axis].end) - std::max(first, counted[axis].begin);
         factors.push_back(outer * static_cast<float>(window.kernel[axis]) / static_cast<float>(inside));
       }
     }
@@ -190,7 +192,8 @@ void pool(Translation& t, const Node& node) {
   for (std::size_t axis = 0; axis < after.size(); ++axis) {
     const std::int64_t room = window.before[axis] + shape[axis + 2] + after[axis] - window.reach(axis);
     const std::int64_t stride = window.strides[axis];
-    counted.push_back(pooling.counts_padding ? Range{-window.before[axis], shape[axis + 2] + after[axis]} : Range{0, shape[axis + 2]});
+    counted.push_back(pooling.counts_padding ? Range{-window.before[axis], shape[axis + 2] + after[axis]}
+                                             : Range{0, shape[axis + 2]});
     is_short |= room < 0;
     if (room < 0 ? room > -stride : pooling.ceil_mode) after[axis] += (stride - room % stride) % stride;
   }

@@ -75,7 +75,9 @@ def test_an_untidy_header_in_metres(tmp_path):
         file.seek(76)
         file.write(np.float32([0, -0.001, 0.001, 0.001]).tobytes())
     save_network(tmp_path, np.ones((1, 1, 1, 1, 1)))
-    done = segment(tmp_path, "-i scan.nii -o y.nii -m net.onnx --patch 8 8 8 --normalize none --axes RAS --spacing 1 1 1")
+    done = segment(
+        tmp_path, "-i scan.nii -o y.nii -m net.onnx --patch 8 8 8 --normalize none --axes RAS --spacing 1 1 1"
+    )
     assert done.returncode == 0, done.stderr
     assert np.array_equal(nibabel.load(tmp_path / "y.nii").dataobj, scan > 0)
 
@@ -88,7 +90,9 @@ def test_a_free_number_of_channels_and_mixed_endings(tmp_path, rng):
         assert segment(tmp_path, f"-i {source} -o out -m net.onnx --normalize none").returncode == 0
         assert np.array_equal(nibabel.load(tmp_path / "out/a.nii.gz").dataobj, last > 0)
     save(tmp_path, last, name="b_0000.nii")
-    assert "both .nii and .nii.gz" in " ".join(segment(tmp_path, "-i . -o out -m net.onnx --normalize none").stderr.split())
+    assert "both .nii and .nii.gz" in " ".join(
+        segment(tmp_path, "-i . -o out -m net.onnx --normalize none").stderr.split()
+    )
 
 
 def test_a_folder_of_two_channels_with_a_bad_scan(tmp_path, rng):

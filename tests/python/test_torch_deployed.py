@@ -47,6 +47,22 @@ def steps_of(profile):
     return [table.splitlines()[1:-1] for table in profile.tables]
 
 
+@torch.no_grad()
+def test_the_turns_of_a_loop_do_not_all_wait():
+    class Frames(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(*(nn.Conv2d(4, 4, 3, padding=1) for _ in range(8)))
+
+        def forward(self, clip):
+            return torch.cat([self.layers(frame) for frame in clip], 1)
+
+    model, clip = Frames().eval(), torch.randn(5, 1, 4, 8, 8)
+    fast = tw.torch.optimize(model)
+    assert_agree(fast(clip), model(clip))
+    assert max(sum(" conv " in step for step in steps) for steps in steps_of(tw.torch.profile(fast, clip))) == 8
+
+
 def small_vae(name):
     torch.manual_seed(0)
     options, frames, side = VAES[name]

@@ -64,9 +64,7 @@ class Preparation:
         if not (header["sform_code"] or header["qform_code"]):
             raise ValueError(f"its header does not say where its axes point, which --axes {self.axes} needs")
         nifti: Any = orientations
-        return np.array(
-            nifti.ornt_transform(nifti.io_orientation(_affine(header)), nifti.axcodes2ornt(self.axes)), int
-        )
+        return np.array(nifti.ornt_transform(nifti.io_orientation(_affine(header)), nifti.axcodes2ornt(self.axes)), int)
 
 
 def _turned(stored: Array, orientation: Array) -> Array:

@@ -97,6 +97,8 @@ def _defer(recording: Recording, x: Tensor, call: Call) -> tuple[Node, Sequence[
     shape = _output_shape(call.geometry, x.shape, call.weight.shape)
     strides = dense_strides(shape, _format(x, call.weight, call.bias, call.geometry, shape))
     recording.settings = call.settings
+    if isinstance(call.weight, torch.nn.Parameter):  # Another's id may soon be that of a new tensor.
+        recording.note_weight(call.weight)
     return Node(shape, x.dtype, _step(recording.node_of(x), call)), strides
 
 

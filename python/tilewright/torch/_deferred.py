@@ -26,7 +26,7 @@ from torch import Tensor
 
 from tilewright.torch._ambient import privately
 from tilewright.torch._clock import timed
-from tilewright.torch._nodes import Node, copied, evaluate, evaluate_for_caller
+from tilewright.torch._nodes import Node, awaits_convolution, copied, evaluate, evaluate_for_caller
 from tilewright.torch._settings import Settings
 from tilewright.torch._tensors import class_of, tensors_in
 
@@ -51,6 +51,7 @@ _DESCRIBING = {
 
 #: Pending work is done once the copies of inputs that wait for it pass this size.
 _MOST_WAITING_BYTES = 256 << 20
+_LEAST_LAYERS_IN_A_LOOP = 8
 
 #: PyTorch sets this key aside for libraries that defer tensors. It comes before autograd's and Python's.
 _KEY_NAME = "DeferredInit"
@@ -66,6 +67,7 @@ class Recording:
     def __init__(self) -> None:
         self.lock = threading.RLock()  #: guards the nodes, which link to no other recording's
         self.waiting_bytes = 0
+        self.weights: set[int] = set()  #: the ids of those that were used since pending convolutions were last done
         self.settings: Settings | None = None  #: of the last convolution
         self.call = object()  #: stands for it, and keeps nothing alive
 
@@ -99,10 +101,22 @@ class Recording:
     def _copy(self, tensor: Tensor, inner: int | None) -> Node:
         if self.waiting_bytes > _MOST_WAITING_BYTES:
             self.waiting_bytes = 0
-            for waiting in self.held():
+            for waiting in self._latest_first():
                 self.evaluate(waiting)
         self.waiting_bytes += tensor.nbytes
         return copied(tensor, inner)
+
+    def _latest_first(self) -> list[Node]:
+        """Of those that it holds. Computing the latest brings most of the others with it."""
+        return sorted(self.held(), key=lambda node: -node.serial)
+
+    def note_weight(self, weight: Tensor) -> None:
+        """One that comes again means a loop, as over a clip's frames. Its turns must not all wait, with their inputs."""
+        if id(weight) in self.weights and len(self.weights) >= _LEAST_LAYERS_IN_A_LOOP:
+            self.weights = set()
+            for waiting in filter(awaits_convolution, self._latest_first()):
+                self.evaluate(waiting)
+        self.weights.add(id(weight))
 
     @staticmethod
     def is_shared(tensor: Tensor) -> bool:

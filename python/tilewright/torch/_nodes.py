@@ -117,6 +117,10 @@ def _reach(starts: Iterable[Node], ends: Iterable[Node] = ()) -> set[Node]:
     return found
 
 
+def awaits_convolution(node: Node) -> bool:
+    return any(each.step and each.step.source for each in _reach([node]))
+
+
 def _plan(nodes: Sequence[Node], steps: dict[Node, Step], results: dict[Node, Tensor], store: Any) -> tw.Network:
     graph, values = tw.Graph(borrow=True), dict[Node, tw.Value]()
     for node in nodes:
