@@ -50,13 +50,8 @@ std::vector<bool> differences(const Integers& a, const Integers& b) {
   return differ;
 }
 
-/// For a result that is empty, or comes from an empty input.
-Value filled(Translation& t, const Integers& shape, float value) {
-  return t.graph.expand(t.graph.constant(t.hold({value}, Integers(shape.size(), 1))), Dims(shape));
-}
-
 Value to_size(Translation& t, Value x, const Integers& size, const std::function<Resampling(const Dims&)>& how) {
-  if (product_of(t.shape_of(x)) == 0 || product_of(size) == 0) return filled(t, size, 0);
+  if (product_of(t.shape_of(x)) == 0 || product_of(size) == 0) return t.filled(size, 0);
   return resample(t, x, differences(t.shape_of(x), size), [&](const Places& places) { return how(at(size, places)); });
 }
 
@@ -136,7 +131,7 @@ void pad(Translation& t, const Node& node) {
     size[axis] += before[axis] + after[axis];
   }
   const float value = node.has(2) ? t.model.input(node, 2).floats()[0] : 0;
-  if (product_of(shape) == 0 || std::ranges::count(size, 0) > 0) return t.give(node, filled(t, size, value));
+  if (product_of(shape) == 0 || std::ranges::count(size, 0) > 0) return t.give(node, t.filled(size, value));
   t.give(node, resample(t, t.value(node, 0), changed, [&](const Places& places) {
            return Padding{at(before, places), at(after, places), pad_mode(node), value};
          }));

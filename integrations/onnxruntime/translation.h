@@ -52,6 +52,10 @@ class Translation {
   ConstTensor hold(std::vector<float> floats, const Integers& shape) {
     return {held_.emplace_back(std::move(floats)).data(), {DType::f32, Dims(shape)}};
   }
+  /// For a result that is empty, or comes from an empty input.
+  Value filled(const Integers& shape, float value) {
+    return graph.expand(graph.constant(hold({value}, Integers(shape.size(), 1))), Dims(shape));
+  }
   Value reshape(Value x, const Integers& shape) { return shape_of(x) == shape ? x : graph.reshape(x, Dims(shape)); }
   void give(const Node& node, Value result, std::size_t output = 0) { values_[node.outputs[output]] = result; }
   void give(const Node& node, Known result) { known_[node.outputs[0]] = std::move(result); }

@@ -1,4 +1,5 @@
 // Convolutions and pools.
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -185,7 +186,9 @@ void pool(Translation& t, const Node& node) {
                   .dilation = Dims(window.dilations),
                   .ceil_mode = node.integer("ceil_mode", 0) != 0,
                   .counts_padding = node.integer("count_include_pad", 0) != 0};
-  // What a last window hangs over. ONNX Runtime gives an axis that is a little shorter than the kernel one such window.
+  // What a last window hangs over. ONNX Runtime gives an axis that is a little shorter than the kernel one such window,
+  // and a shorter one none.
+  Integers output = shape;
   Integers after = window.after;
   std::vector<Range> counted;
   bool is_short = false;
@@ -196,7 +199,9 @@ void pool(Translation& t, const Node& node) {
                                              : Range{0, shape[axis + 2]});
     is_short |= room < 0;
     if (room < 0 ? room > -stride : pooling.ceil_mode) after[axis] += (stride - room % stride) % stride;
+    output[axis + 2] = (room + after[axis] - window.after[axis]) / stride + 1;
   }
+  if (std::ranges::min(output) == 0) return t.give(node, t.filled(output, 0));
   if (is_even(window) && !is_short) {
     pooling.padding = Dims(window.before);
     return t.give(node, t.graph.name(t.graph.pool(x, pooling), node.name));

@@ -218,4 +218,4 @@ def swin_block(
         q, scale = q * reference.wide(head_scales)[:, None, None], 1.0 if scale is None else scale
     mixed = reference.window_attention(q, k, v, cut, bias, scale, mask).reshape(x.shape)
     y = reference.wide(x) + after(linear(mixed, projection), 0)
-    return y + after(mlp(y, first, second, activation), 1)
+    return np.asarray(y + after(mlp(y, first, second, activation), 1))

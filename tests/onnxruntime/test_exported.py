@@ -8,14 +8,14 @@ import torch
 from onnx_support import Ours, assert_same
 from torch import nn
 
+import tilewright.scan._jit  # noqa: F401
+
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     from dynamic_network_architectures.architectures.unet import ResidualEncoderUNet
     from monai.networks.nets import SegResNet, SwinUNETR, UNet
     from torchvision.models import resnet18
     from torchvision.models.video import r3d_18
-
-    import tilewright.scan._jit  # noqa: F401
 
 
 def nnunet():
@@ -45,7 +45,7 @@ NETWORKS = {
 def exported(network, x, path, dynamo, free=False, opset=None):
     axes = range(2, x.ndim) if free else ()
     if dynamo:
-        how = {"dynamic_shapes": ({axis: torch.export.Dim.AUTO for axis in axes},), "verbose": False}
+        how = {"dynamic_shapes": (dict.fromkeys(axes, torch.export.Dim.AUTO),), "verbose": False}
     else:
         how = {"dynamic_axes": {"x": {axis: f"side{axis}" for axis in axes}}, "opset_version": opset}
     with warnings.catch_warnings():

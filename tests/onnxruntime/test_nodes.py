@@ -1,4 +1,4 @@
-"""Random nodes with all their attributes, on fixed and free axes. The provider must agree with the CPU's, or leave them."""
+"""Random nodes with all their attributes, on fixed and free axes. Ours must agree with the CPU's, or leave them."""
 
 import os
 
@@ -136,16 +136,19 @@ class Draw:
         shape = self._shape()
         axis = self._axis(shape)
         bounds = {"from": integers(self._pick(0, 1, -2, -9)), "to": integers(self._pick(2, -1, 2**63 - 1))}
+        order = self._some(perm=self.rng.permutation(len(shape)).tolist())
+        halves = node("Split", ["x"], ["a", "b"], axis=axis, num_outputs=2)
+        bounds |= {"a": integers(axis), "s": integers(self._pick(1, 2))}
         return self._pick(
-            ([node("Transpose", ["x"], ["y"], **self._some(perm=self.rng.permutation(len(shape)).tolist()))], shape, {}),
+            ([node("Transpose", ["x"], ["y"], **order)], shape, {}),
             ([node("Flatten", ["x"], ["y"], axis=axis)], shape, {}),
             ([node("Reshape", ["x", "s"], ["y"])], shape, {"s": integers(0, 1, -1)}),
             ([node("Unsqueeze", ["x", "a"], ["u"]), node("Squeeze", ["u"], ["y"])], shape, {"a": integers(axis)}),
             ([node("Gather", ["x", "i"], ["y"], axis=axis)], shape, {"i": np.int64(self._pick(0, -1))}),
             ([node("Concat", ["x", "c", "x"], ["y"], axis=axis)], shape, {"c": self._noise(*shape)}),
-            ([node("Split", ["x"], ["a", "b"], axis=axis, num_outputs=2), node("Concat", ["b", "a"], ["y"], axis=axis)], shape, {}),
-            ([node("Slice", ["x", *bounds, "a", "s"], ["y"])], shape, bounds | {"a": integers(axis), "s": integers(self._pick(1, 2))}),
-        )  # fmt: skip
+            ([halves, node("Concat", ["b", "a"], ["y"], axis=axis)], shape, {}),
+            ([node("Slice", ["x", *bounds], ["y"])], shape, bounds),
+        )
 
 
 @pytest.mark.parametrize("kind", [name for name in vars(Draw) if not name.startswith("_")])

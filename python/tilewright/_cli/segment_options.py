@@ -82,7 +82,8 @@ def _parser() -> _Parser:
         "--normalize",
         type=normalization,
         metavar="HOW",
-        help="none, zscore, or as in --normalize=-1000,400,50,300: clip to the first two, subtract the third, divide by the last",
+        help="none, zscore, or as in --normalize=-1000,400,50,300: clip to the first two, "
+        "subtract the third, divide by the last",
     )
     add("--spacing", type=float, nargs="+", metavar="MM", help="for each axis of the patch (default: the scan's own)")
     add("--axes", type=axes, metavar="ORDER", help="zyx (the default) or xyz as stored, or directions such as RAS")

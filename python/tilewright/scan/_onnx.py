@@ -69,7 +69,7 @@ class Preparation:
 
 def _turned(stored: Array, orientation: Array) -> Array:
     """A view along the network's axes of an array that ends in z,y,x."""
-    flipped = np.flip(stored, [-1 - axis for axis in range(3) if orientation[axis, 1] < 0])
+    flipped = np.flip(stored, tuple(-1 - axis for axis in range(3) if orientation[axis, 1] < 0))
     return np.moveaxis(flipped, (-1, -2, -3), orientation[:, 0] - 3)
 
 

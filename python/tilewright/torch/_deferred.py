@@ -111,7 +111,7 @@ class Recording:
         return sorted(self.held(), key=lambda node: -node.serial)
 
     def note_weight(self, weight: Tensor) -> None:
-        """One that comes again means a loop, as over a clip's frames. Its turns must not all wait, with their inputs."""
+        """One that comes again means a loop, as over a clip's frames. Its turns must not all hold their inputs."""
         if id(weight) in self.weights and len(self.weights) >= _LEAST_LAYERS_IN_A_LOOP:
             self.weights = set()
             for waiting in filter(awaits_convolution, self._latest_first()):

@@ -66,7 +66,7 @@ class Cache(NamedTuple):
             (trusted if self.trusts(tensors[0]) else others).append(buffer)
         stamp = (
             *map(_identity, trusted),
-            others and _fingerprint(*map(dense, others)),
+            _fingerprint(*map(dense, others)) if others else None,
             settings,
             buffer is None,
             *(tensor is None for tensor in tensors),
