@@ -56,7 +56,7 @@ using Attribute = std::variant<std::monostate, std::int64_t, float, std::string,
 
 struct Node {
   template <class T>
-  [[nodiscard]] T attribute(const std::string& key, T otherwise) const {
+  [[nodiscard]] T attribute(const std::string& key, const T& otherwise) const {
     const auto found = attributes.find(key);
     const T* given = found != attributes.end() ? std::get_if<T>(&found->second) : nullptr;
     return given != nullptr ? *given : otherwise;

@@ -1,6 +1,7 @@
 // The objects that ONNX Runtime calls. Every call comes through guarded(), so no exception reaches it.
 #include <atomic>
 #include <charconv>
+#include <memory>
 #include <thread>
 
 #include "claims.h"
@@ -220,7 +221,7 @@ OrtEpFactory* new_factory() {
   factory->GetSupportedDevices = offer_the_cpu;
   factory->CreateEp = [](OrtEpFactory*, const OrtHardwareDevice* const*, const OrtKeyValuePairs* const*, std::size_t,
                          const OrtSessionOptions* options, const OrtLogger* logger, OrtEp** made) noexcept {
-    return guarded([&] { *made = new Provider(settings_of(options), logger); });
+    return guarded([&] { *made = std::make_unique<Provider>(settings_of(options), logger).release(); });
   };
   factory->ReleaseEp = [](OrtEpFactory*, OrtEp* provider) noexcept { delete static_cast<Provider*>(provider); };
   // Tensors lie in the CPU's memory, which ONNX Runtime allocates and copies itself.

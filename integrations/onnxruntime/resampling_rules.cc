@@ -45,8 +45,8 @@ Dims at(const Integers& values, const Places& places) {
 }
 
 std::vector<bool> differences(const Integers& a, const Integers& b) {
-  std::vector<bool> differ;
-  for (std::size_t axis = 0; axis < a.size(); ++axis) differ.push_back(a[axis] != b[axis]);
+  std::vector<bool> differ(a.size());
+  for (std::size_t axis = 0; axis < a.size(); ++axis) differ[axis] = a[axis] != b[axis];
   return differ;
 }
 

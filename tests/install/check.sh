@@ -63,7 +63,9 @@ if grep -rIlF -e "$checkout/" -e "$build/" "$prefix" >&2; then
 fi
 
 cp -R "$checkout/tests/install/samples" "$scratch"
-awk -v folder="$scratch/samples" -f "$scratch/samples/extract.awk" "$checkout/README.md" "$checkout"/docs/*.md
+# The provider's sample needs ONNX Runtime. It is a part of examples/onnxruntime/, which has a test of its own.
+find "$checkout/README.md" "$checkout"/docs/*.md ! -name onnxruntime.md \
+  -exec awk -v folder="$scratch/samples" -f "$scratch/samples/extract.awk" {} +
 
 check_project samples
 check_project examples
