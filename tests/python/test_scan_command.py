@@ -146,7 +146,7 @@ def test_an_interrupt_leaves_the_old_output_and_nothing_else(monkeypatch, reques
     write_scans("a", "b")
     Path("out").mkdir()
     Path("out/a.nii.gz").write_text("old")
-    monkeypatch.setattr(_nifti, "copy_with_geometry", interrupted)
+    monkeypatch.setattr(_nifti, "write_with_geometry", interrupted)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     assert call(f"segment -i in -o out {QUICK}").returncode == 128 + signal.SIGINT
@@ -159,14 +159,14 @@ import os, sys, time
 from distributed.cli.dask_worker import main
 from tilewright.scan import _nifti
 
-def stall(*arguments, write=_nifti.copy_with_geometry):
+def stall(*arguments, write=_nifti.write_with_geometry):
     try:
         os.symlink(str(os.getpid()), "stalled")
     except FileExistsError:
         return write(*arguments)
     time.sleep(300)
 
-_nifti.copy_with_geometry = stall
+_nifti.write_with_geometry = stall
 main([sys.argv[1], "--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1", "--local-directory=dask"])
 """
 

@@ -92,7 +92,8 @@ def test_a_video_vae_encodes_and_decodes(name, tiled):
     assert not kept
 
 
-@pytest.mark.parametrize(("name", "most"), [("Wan", 10), ("HunyuanVideo", 3), ("CogVideoX", 1), ("LTXVideo", 2)])
+# Wan and CogVideoX decode in turns, and each turn has networks of its own.
+@pytest.mark.parametrize(("name", "most"), [("Wan", 12), ("HunyuanVideo", 3), ("CogVideoX", 2), ("LTXVideo", 2)])
 @torch.no_grad()
 def test_a_decoder_is_a_few_networks_with_no_padding_or_scaling_of_its_own(name, most):
     vae, video = small_vae(name)

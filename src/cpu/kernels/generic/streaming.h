@@ -12,8 +12,8 @@ class Blend {
   static void run(const BlendArgs& args) {
     switch (args.kind) {
       case BlendArgs::largest:
-        // NOLINTNEXTLINE(misc-redundant-expression): false for NaN
         return all_rows(args, -__builtin_inff(),
+                        // NOLINTNEXTLINE(misc-redundant-expression): false for NaN
                         [](F all, F x, const float*) TILEWRIGHT_LAMBDA { return x == x ? V::max(x, all) : x; });
       case BlendArgs::sum:
         return all_rows(args, 0, [](F all, F x, const float*) TILEWRIGHT_LAMBDA { return all + x; });
