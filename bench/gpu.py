@@ -47,6 +47,13 @@ def layouts(batch: int) -> Iterator[Case]:
         "NDC1HWC0": x.unflatten(1, (4, 16)).permute(0, 3, 1, 4, 5, 2),
     }
     copy = {"copy": (partial(torch.empty_like(x).copy_, x), 0.8)}
+    blocked = forms["NDC1HWC0"].contiguous()
+    yield Case(
+        "layout/between", partial(tw.trans_data, forms["NDHWC"].contiguous(), "NDHWC", "NDC1HWC0"), blocked, copy, 0
+    )
+    odd = noise(batch, 63, 15, 57, 57)
+    copy_odd = {"copy": (partial(torch.empty_like(odd).copy_, odd), 0.8)}
+    yield Case("layout/odd", partial(tw.trans_data, odd, "NCDHW", "NDHWC"), odd.permute(0, 2, 3, 4, 1), copy_odd, 0)
     for name, view in forms.items():
         stored = view.contiguous()
         yield Case(f"layout/to/{name}", partial(tw.trans_data, x, "NCDHW", name), stored, copy, 0)

@@ -53,9 +53,10 @@ DType import_dtype(const Argument& argument) {
 }
 
 nb::tuple to_tuple(const Dims& dims) {
-  nb::list values;
-  for (const std::int64_t value : dims) values.append(value);
-  return nb::tuple(values);
+  nb::tuple values = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
+  if (!values.is_valid()) nb::raise_python_error();
+  for (int i = 0; i < dims.size(); ++i) PyTuple_SetItem(values.ptr(), i, nb::int_(dims[i]).release().ptr());
+  return values;
 }
 
 std::string to_text(nb::handle value) { return nb::str(value).c_str(); }

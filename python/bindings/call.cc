@@ -160,12 +160,12 @@ Output Call::output(nb::handle out, const TensorDesc& fresh, nb::handle out_dtyp
       dry_run_->results.push_back(desc);
       return {hold({{nullptr, desc}}), object, kind_, false};
     }
-    if (device_ == Device::cuda && kind_ != ArrayKind::torch) {
-      Array array = new_gpu_array(desc, 0, desc.element_count());
+    if (device_ == Device::cuda || kind_ == ArrayKind::torch) {
+      Array array = kind_ == ArrayKind::torch ? new_torch(desc) : new_gpu_array(desc, 0, desc.element_count());
       object = array.lease;
       return {hold(std::move(array)), std::move(object), kind_, false};
     }
-    object = kind_ == ArrayKind::torch ? new_torch(desc) : new_numpy(desc);
+    object = new_numpy(desc);
   }
   Array array = import_array(argument(name, object), Access::write);
   const DType actual = array.tensor.desc().dtype;

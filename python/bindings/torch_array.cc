@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "tilewright/cuda.h"
+
 namespace tilewright::python {
 namespace {
 
@@ -15,9 +17,20 @@ struct Torch {
   nb::handle strided;
   nb::handle is_tracing;
   nb::handle get_num_threads;
+  nb::handle empty_strided;
+  nb::handle cpu;  ///< devices
+  nb::handle cuda;
   std::array<nb::handle, dtype_count> dtypes;  ///< None where this version lacks the type
 };
 Torch torch;
+
+/// Python caches the lookup of an attribute only if its name is the same object each time. On a GPU, most operators
+/// take less time than reading their arguments.
+#define INTERNED(name)                                                \
+  [] {                                                                \
+    static const nb::handle kept = PyUnicode_InternFromString(#name); \
+    return kept;                                                      \
+  }()
 
 bool torch_is_loaded() {
   if (torch.module.is_valid()) return true;
@@ -29,6 +42,9 @@ bool torch_is_loaded() {
   torch.strided = nb::getattr(module, "strided").release();
   torch.is_tracing = nb::getattr(module.attr("jit"), "is_tracing").release();
   torch.get_num_threads = nb::getattr(module, "get_num_threads").release();
+  torch.empty_strided = nb::getattr(module, "empty_strided").release();
+  torch.cpu = module.attr("device")("cpu").release();
+  torch.cuda = module.attr("device")("cuda").release();
   for (int i = 0; i < dtype_count; ++i) {
     torch.dtypes[i] = nb::getattr(module, std::string(name_of(static_cast<DType>(i))).c_str(), nb::none()).release();
   }
@@ -39,9 +55,10 @@ bool torch_is_loaded() {
 bool is_true(const nb::object& flag) { return flag.ptr() == Py_True; }
 
 Dims to_dims(const Argument& argument, const nb::object& values) {
-  argument.check_rank(nb::len(values));
+  const auto items = nb::cast<nb::tuple>(values);
+  argument.check_rank(items.size());
   Dims dims;
-  for (const nb::handle value : values) dims.push_back(nb::cast<std::int64_t>(value));
+  for (const nb::handle value : items) dims.push_back(nb::cast<std::int64_t>(value));
   return dims;
 }
 
@@ -53,9 +70,11 @@ bool is_torch_dtype(nb::handle value) { return torch_is_loaded() && nb::isinstan
 
 Stream current_stream() {
   if (!torch_is_loaded()) return {};
-  const nb::object cuda = torch.module.attr("cuda");
-  if (!is_true(cuda.attr("is_initialized")())) return {};
-  return {PyLong_AsVoidPtr(nb::getattr(cuda.attr("current_stream")(), "cuda_stream").ptr())};
+  if (!is_true(torch.module.attr(INTERNED(cuda)).attr(INTERNED(is_initialized))())) return {};
+  // This is what PyTorch's compiled code calls. torch.cuda.current_stream takes longer than a launch.
+  const nb::object address =
+      torch.module.attr(INTERNED(_C)).attr(INTERNED(_cuda_getCurrentRawStream))(cuda::current_device());
+  return {PyLong_AsVoidPtr(address.ptr())};
 }
 
 void follow_torch_threads() {
@@ -76,27 +95,33 @@ Tensor import_torch(const Argument& argument, Access access) {
   const nb::handle tensor = argument.value;
   // A trace would record the result's allocation and nothing else, and so replay garbage.
   if (is_true(torch.is_tracing())) argument.fail("is under torch.jit.trace, which cannot record the operators");
-  const Device device = is_true(tensor.attr("is_cpu")) ? Device::cpu : Device::cuda;
+  const Device device = is_true(tensor.attr(INTERNED(is_cpu))) ? Device::cpu : Device::cuda;
   if (device == Device::cuda) {
-    if (!is_true(tensor.attr("is_cuda"))) argument.fail_device("device " + to_text(tensor.attr("device")));
-    argument.check_gpu(nb::cast<int>(tensor.attr("get_device")()));
+    if (!is_true(tensor.attr(INTERNED(is_cuda)))) argument.fail_device("device " + to_text(tensor.attr("device")));
+    argument.check_gpu(nb::cast<int>(tensor.attr(INTERNED(get_device))()));
   }
-  if (!torch.strided.is(tensor.attr("layout")) || is_true(tensor.attr("is_nested"))) {
+  if (!torch.strided.is(tensor.attr(INTERNED(layout))) || is_true(tensor.attr(INTERNED(is_nested)))) {
     argument.fail("must be a strided tensor, not a sparse, nested or opaque one", Error::Kind::type);
   }
-  if (is_true(tensor.attr("is_neg")())) argument.fail("is a lazily negated view; call resolve_neg() on it");
-  if (access == Access::write && is_true(tensor.attr("requires_grad"))) {
+  if (is_true(tensor.attr(INTERNED(is_neg))())) argument.fail("is a lazily negated view; call resolve_neg() on it");
+  if (access == Access::write && is_true(tensor.attr(INTERNED(requires_grad)))) {
     argument.fail("must not require gradients: the operators do not record any");
   }
-  const TensorDesc desc(import_torch_dtype(argument, tensor.attr("dtype")), to_dims(argument, tensor.attr("shape")),
-                        to_dims(argument, tensor.attr("stride")()));
-  return {PyLong_AsVoidPtr(tensor.attr("data_ptr")().ptr()), desc.on(device)};
+  const TensorDesc desc(import_torch_dtype(argument, tensor.attr(INTERNED(dtype))),
+                        to_dims(argument, tensor.attr(INTERNED(shape))),
+                        to_dims(argument, tensor.attr(INTERNED(stride))()));
+  return {PyLong_AsVoidPtr(tensor.attr(INTERNED(data_ptr))().ptr()), desc.on(device)};
 }
 
-nb::object new_torch(const TensorDesc& desc) {
-  return torch.module.attr("empty_strided")(to_tuple(desc.shape), to_tuple(desc.strides),
-                                            nb::arg("dtype") = torch.dtypes[static_cast<int>(desc.dtype)],
-                                            nb::arg("device") = desc.device == Device::cuda ? "cuda" : "cpu");
+Array new_torch(const TensorDesc& desc) {
+  const nb::object shape = to_tuple(desc.shape);
+  const nb::object strides = to_tuple(desc.strides);
+  static const nb::handle keywords = nb::make_tuple(INTERNED(dtype), INTERNED(device)).release();
+  const std::array arguments{shape.ptr(), strides.ptr(), torch.dtypes[static_cast<int>(desc.dtype)].ptr(),
+                             (desc.device == Device::cuda ? torch.cuda : torch.cpu).ptr()};
+  nb::object tensor = nb::steal(PyObject_Vectorcall(torch.empty_strided.ptr(), arguments.data(), 2, keywords.ptr()));
+  if (!tensor.is_valid()) nb::raise_python_error();
+  return {{PyLong_AsVoidPtr(tensor.attr(INTERNED(data_ptr))().ptr()), desc}, ArrayKind::torch, std::move(tensor)};
 }
 
 void mark_torch_written(nb::handle tensor) {

@@ -23,7 +23,7 @@ Tensor import_torch(const Argument& argument, Access access);
 DType import_torch_dtype(const Argument& argument, nb::handle dtype);
 
 /// An uninitialised tensor. `desc` is dense, with its axes in any order.
-nb::object new_torch(const TensorDesc& desc);
+Array new_torch(const TensorDesc& desc);
 
 /// Tells autograd that a tensor, which it may have saved for a backward pass, has been overwritten.
 void mark_torch_written(nb::handle tensor);

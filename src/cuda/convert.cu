@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "cuda/kernels/divisor.h"
 #include "cuda/kernels/elements.h"
 
 namespace tilewright::detail::gpu {
@@ -33,48 +34,137 @@ TILEWRIGHT_DEVICE float activated(float x, const Activation& activation) {
   return x;
 }
 
-/// A thread takes one element.
+/// A thread takes a few elements that are neighbours in the destination.
 struct ConvertKernel : Conversion {
-  static constexpr int threads = 256;
+  static constexpr int threads = 128;
+  static constexpr int span = 8;
 
-  TILEWRIGHT_DEVICE void operator()(Index block, int thread) const {
-    const Index height = rows + padding_rows;
-    const Index width = columns + padding_columns;
-    const Quotient inner = divide(block * threads + thread, rows_first ? height : width);
-    const Quotient outer = divide(inner.whole, rows_first ? width : height);
-    const Index matrix = outer.whole;
-    const Index row = rows_first ? inner.rest : outer.rest;
-    const Index column = rows_first ? outer.rest : inner.rest;
-    if (matrix >= matrices) return;
-    const Index target = to.offset(matrix, row, column);
-    if (row >= rows || column >= columns) return store_float(to.data, to.dtype, target, 0);
+  /// Elements that are evenly spaced in every view.
+  struct Piece {
+    Index matrix;
+    Index column;
+    Run source{};
+    Run target{};
+    Run added{};
+    int count = 0;
+  };
 
-    const Index source = from.data != nullptr ? from.offset(matrix, row, column) : 0;
-    if (from.dtype == DType::i8) return store(to.data + target, from.data[source]);
-    float value = 0;
-    if (from.dtype == DType::i32) {
-      int sum = from.data != nullptr ? load<int>(from.data + 4 * source) : 0;
-      if (bias.data != nullptr) sum = add_integers(sum, load<int>(bias.data + 4 * bias.offset(matrix, column)));
-      if (to.dtype == DType::i32) return store(to.data + 4 * target, sum);
-      value = static_cast<float>(sum);
-    } else {
-      if (from.data != nullptr) value = load_float(from.data, from.dtype, source);
-      if (bias.data != nullptr) value += load_float(bias.data, bias.dtype, bias.offset(matrix, column));
-    }
-    if (scale.data != nullptr) value *= load_scale(scale.data, scale.dtype, scale.offset(matrix, column));
-    if (addend.data != nullptr) value += load_float(addend.data, addend.dtype, addend.offset(matrix, row, column));
-    store_float(to.data, to.dtype, target, activated(value, activation));
+  /// The values of a PerColumn for the piece.
+  [[nodiscard]] TILEWRIGHT_DEVICE Run run_of(const PerColumn& values, const Piece& piece) const {
+    return {values.offset(piece.matrix, piece.column), piece.count, down ? 0 : values.stride};
   }
 
-  bool rows_first;  ///< neighbouring threads take neighbouring rows
+  static TILEWRIGHT_DEVICE Line line_of(const std::byte* data, DType dtype, const Run& run, int count) {
+    return Line{const_cast<std::byte*>(data), dtype, run.stride, count}.moved(run.offset);
+  }
+
+  TILEWRIGHT_DEVICE void write(const Piece& piece, const Floats<span>& values) const {
+    if (to.dtype != DType::i8) return line_of(to.data, to.dtype, piece.target, piece.count).write(0, values);
+    TILEWRIGHT_UNROLL
+    for (int i = 0; i < span; ++i) {
+      if (i < piece.count) store_float(to.data, DType::i8, piece.target.offset + i * piece.target.stride, values.at[i]);
+    }
+  }
+
+  [[nodiscard]] TILEWRIGHT_DEVICE int integer_sum(const Piece& piece, const Run& biases, int i) const {
+    const int sum =
+        from.data != nullptr ? load<int>(from.data + 4 * (piece.source.offset + i * piece.source.stride)) : 0;
+    return bias.data != nullptr ? add_integers(sum, load<int>(bias.data + 4 * (biases.offset + i * biases.stride)))
+                                : sum;
+  }
+
+  TILEWRIGHT_DEVICE void move(const Piece& piece) const {
+    const Run biases = bias.data != nullptr ? run_of(bias, piece) : Run{};
+    if (from.dtype == DType::i8 || to.dtype == DType::i32) {
+      for (int i = 0; i < piece.count; ++i) {
+        const Index target = piece.target.offset + i * piece.target.stride;
+        if (from.dtype == DType::i8) {
+          store(to.data + target, from.data[piece.source.offset + i * piece.source.stride]);
+        } else {
+          store(to.data + 4 * target, integer_sum(piece, biases, i));
+        }
+      }
+      return;
+    }
+    Floats<span> values{};
+    if (from.dtype == DType::i32) {
+      TILEWRIGHT_UNROLL
+      for (int i = 0; i < span; ++i) {
+        if (i < piece.count) values.at[i] = static_cast<float>(integer_sum(piece, biases, i));
+      }
+    } else {
+      if (from.data != nullptr) values = line_of(from.data, from.dtype, piece.source, piece.count).read<span>(0);
+      if (bias.data != nullptr) add(values, line_of(bias.data, bias.dtype, biases, piece.count));
+    }
+    if (scale.data != nullptr) {
+      const Run scales = run_of(scale, piece);
+      TILEWRIGHT_UNROLL
+      for (int i = 0; i < span; ++i) {
+        if (i < piece.count) values.at[i] *= load_scale(scale.data, scale.dtype, scales.offset + i * scales.stride);
+      }
+    }
+    if (addend.data != nullptr) add(values, line_of(addend.data, addend.dtype, piece.added, piece.count));
+    if (activation.kind != Activation::Kind::none) {
+      TILEWRIGHT_UNROLL
+      for (int i = 0; i < span; ++i) values.at[i] = activated(values.at[i], activation);
+    }
+    write(piece, values);
+  }
+
+  static TILEWRIGHT_DEVICE void add(Floats<span>& values, const Line& line) {
+    const auto terms = line.read<span>(0);
+    TILEWRIGHT_UNROLL
+    for (int i = 0; i < span; ++i) values.at[i] += terms.at[i];
+  }
+
+  TILEWRIGHT_DEVICE void operator()(Index block, int thread) const {
+    const Quotient inner = spans.divide(block * threads + thread);
+    const Quotient outer = lines.divide(inner.whole);
+    if (outer.whole >= matrices) return;
+    const Index end = lesser((inner.rest + 1) * span, length);
+    for (Index first = inner.rest * span; first < end;) {
+      const Index row = down ? first : outer.rest;
+      Piece piece{.matrix = outer.whole, .column = down ? outer.rest : first};
+      piece.target = to.run_at(piece.matrix, row, piece.column, down);
+      Index count = lesser(end - first, piece.target.length);
+      if (row < rows && piece.column < columns) {
+        count = lesser(count, (down ? rows : columns) - first);
+        if (from.data != nullptr) {
+          piece.source = from.run_at(piece.matrix, row, piece.column, down);
+          count = lesser(count, piece.source.length);
+        }
+        if (addend.data != nullptr) {
+          piece.added = addend.run_at(piece.matrix, row, piece.column, down);
+          count = lesser(count, piece.added.length);
+        }
+        piece.count = static_cast<int>(count);
+        move(piece);
+      } else {
+        piece.count = static_cast<int>(count);
+        write(piece, {});
+      }
+      first += count;
+    }
+  }
+
+  bool down;     ///< a line is a column, not a row
+  Index length;  ///< of a line, with its padding
+  Divisor spans;
+  Divisor lines;
 };
 
 }  // namespace
 
 void convert(const Conversion& c, Stream stream) {
-  const Index count = c.matrices * (c.rows + c.padding_rows) * (c.columns + c.padding_columns);
-  const bool rows_first = std::abs(c.to.rows.inner().stride) < std::abs(c.to.columns.inner().stride);
-  launch(ConvertKernel{c, rows_first}, ceil_div(count, ConvertKernel::threads), stream);
+  const Index height = c.rows + c.padding_rows;
+  const Index width = c.columns + c.padding_columns;
+  const bool down =
+      width == 1 || (height > 1 && std::abs(c.to.rows.inner().stride) < std::abs(c.to.columns.inner().stride));
+  const Index length = down ? height : width;
+  const Index spans = ceil_div(length, ConvertKernel::span);
+  const Index lines = down ? width : height;
+  launch(ConvertKernel{c, down, length, Divisor(spans), Divisor(lines)},
+         ceil_div(c.matrices * lines * spans, ConvertKernel::threads), stream);
 }
 
 }  // namespace tilewright::detail::gpu

@@ -12,9 +12,16 @@ namespace tilewright::detail::gpu {
 /// A batch of matrices. For volumes, the rows are positions and the columns are channels.
 struct View {
   [[nodiscard]] constexpr Index offset(Index matrix, Index row, Index column) const {
-    const Index place = divide(first_matrix + matrix, period).rest;
-    return batch.offset(first_matrix + matrix) + rows.offset(first_row + place * row_step + row) +
-           columns.offset(place * column_step + column);
+    return run_at(matrix, row, column, false).offset;
+  }
+
+  /// From that element on, down its column or along its row.
+  [[nodiscard]] constexpr Run run_at(Index matrix, Index row, Index column, bool down) const {
+    const Index place = period > 1 ? divide(first_matrix + matrix, period).rest : 0;
+    const Run of_rows = rows.run_at(first_row + place * row_step + row);
+    const Run of_columns = columns.run_at(place * column_step + column);
+    return {batch.offset(first_matrix + matrix) + of_rows.offset + of_columns.offset,
+            down ? of_rows.length : of_columns.length, down ? of_rows.stride : of_columns.stride};
   }
 
   /// The same view of that memory, counted from another matrix and row.

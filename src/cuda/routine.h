@@ -14,6 +14,9 @@ inline constexpr Index buffer_alignment = 256;
 /// A batch is staged in pieces of about this size, so that the workspace does not grow with it.
 extern const Index staging_bytes;
 
+/// Of the current device.
+int multiprocessors();
+
 class GpuRoutine : public Routine {
  public:
   [[nodiscard]] Device device() const final { return Device::cuda; }

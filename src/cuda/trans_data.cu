@@ -3,13 +3,12 @@
 #include <vector>
 
 #include "core/boxes.h"
+#include "cuda/kernels/divisor.h"
 #include "cuda/kernels/elements.h"
 #include "cuda/routine.h"
 
 namespace tilewright::detail::gpu {
 namespace {
-
-constexpr int vector_bytes = 16;
 
 /// A box as a batch of matrices, whose columns are the densest axis of the destination.
 struct Matrices {
@@ -54,8 +53,8 @@ struct CopyKernel : Matrices {
   static constexpr int threads = 256;
 
   TILEWRIGHT_DEVICE void operator()(Index block, int thread) const {
-    const Quotient across = divide(block * threads + thread, ceil_div(columns.extent, Move::lanes));
-    const Quotient down = divide(across.whole, rows.extent);
+    const Quotient across = vectors_across.divide(block * threads + thread);
+    const Quotient down = vectors_down.divide(across.whole);
     if (down.whole >= to_batch.extent()) return;
     const Index column = across.rest * Move::lanes;
     typename Move::Vector values{};
@@ -66,19 +65,68 @@ struct CopyKernel : Matrices {
     const Index target = to_batch.offset(down.whole) + down.rest * rows.to + column * columns.to;
     Move::write(to + target * Move::size, columns.to, columns.extent - column, values);
   }
+
+  Divisor vectors_across;
+  Divisor vectors_down;
 };
 
-/// A block reads a tile along its rows axis into shared memory, and writes it along its columns axis.
+/// For a box of whole, aligned vectors on both sides. A thread transposes a square of them in its registers. A warp
+/// takes a few squares across and the rest down, so that it uses whole sectors when it reads and when it writes.
+template <class T>
+struct SquaresKernel : Matrices {
+  static constexpr int threads = 128;
+  static constexpr int size = sizeof(T);
+  static constexpr int lanes = vector_bytes / size;
+  static constexpr int word_lanes = 4 / size;
+
+  static bool fits(const Matrices& box, Index batch_strides) {
+    const Index all = box.columns.extent | box.rows.extent | box.columns.from | box.rows.to | batch_strides;
+    return box.columns.to == 1 && all % lanes == 0 && is_aligned(box.from, vector_bytes) &&
+           is_aligned(box.to, vector_bytes);
+  }
+
+  TILEWRIGHT_DEVICE void operator()(Index block, int thread) const {
+    const Index index = block * threads + thread;
+    const Quotient down = squares_down.divide(index >> band_bits);
+    const Quotient across = bands.divide(down.whole);
+    const Index row = down.rest * lanes;
+    const Index column = ((across.rest << band_bits) + (index & ((1 << band_bits) - 1))) * lanes;
+    if (across.whole >= to_batch.extent() || column >= columns.extent) return;
+    const std::byte* source = from + (from_batch.offset(across.whole) + row + column * columns.from) * size;
+    std::array<Words<4>, lanes> square;
+    TILEWRIGHT_UNROLL
+    for (int c = 0; c < lanes; ++c) square[c] = load<Words<4>>(source + c * columns.from * size);
+    std::byte* target = to + (to_batch.offset(across.whole) + row * rows.to + column) * size;
+    TILEWRIGHT_UNROLL
+    for (int r = 0; r < lanes; ++r) {
+      Words<4> line{};
+      TILEWRIGHT_UNROLL
+      for (int c = 0; c < lanes; ++c) {
+        const auto element = static_cast<T>(square[c].at[r / word_lanes] >> r % word_lanes * 8 * size);
+        line.at[c / word_lanes] |= std::uint32_t{element} << c % word_lanes * 8 * size;
+      }
+      store(target + r * rows.to * size, line);
+    }
+  }
+
+  int band_bits;  ///< the base 2 logarithm of the squares across a band
+  Divisor squares_down;
+  Divisor bands;
+};
+
+/// For any other box. A block reads a tile along its rows axis into shared memory, and writes it along its columns
+/// axis.
 template <class T>
 struct TransposeKernel : Matrices {
   using Move = Mover<T>;
   static constexpr int threads = 256;
   static constexpr int tile_bytes = 16 << 10;
+  static constexpr int resident = 4;
 
   /// Swapping a column's vectors about puts the columns that a warp reads at once in different banks.
   [[nodiscard]] TILEWRIGHT_DEVICE std::byte* place(int column, int row) const {
-    const int vector = (row / Move::lanes ^ column / Move::lanes) & ((1 << tall_bits) - 1);
-    return shared_memory() + ((column << tall_bits) + vector) * vector_bytes + row % Move::lanes * Move::size;
+    const int vector = ((column << tall_bits) + row / Move::lanes) ^ column / Move::lanes % 8;
+    return shared_memory() + vector * vector_bytes + row % Move::lanes * Move::size;
   }
 
   TILEWRIGHT_DEVICE void operator()(Index block, int thread) const {
@@ -120,19 +168,28 @@ struct TransposeKernel : Matrices {
 };
 
 template <class T>
-void queue_box(const Matrices& box, bool transposes, Stream stream) {
+void queue_box(const Matrices& box, bool transposes, Index batch_strides, Stream stream) {
   constexpr int lanes = Mover<T>::lanes;
+  const Index across = ceil_div(box.columns.extent, lanes);
   if (!transposes) {
-    const Index vectors = box.to_batch.extent() * box.rows.extent * ceil_div(box.columns.extent, lanes);
-    return launch(CopyKernel<T>{box}, ceil_div(vectors, CopyKernel<T>::threads), stream);
+    const CopyKernel<T> kernel{box, Divisor(across), Divisor(box.rows.extent)};
+    return launch(kernel, ceil_div(box.to_batch.extent() * box.rows.extent * across, kernel.threads), stream);
   }
-  TransposeKernel<T> kernel{box};
   const auto bits_for = [](Index extent) {
     return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(ceil_div(extent, lanes) - 1)));
   };
+  if (SquaresKernel<T>::fits(box, batch_strides)) {
+    const int band_bits = std::min(bits_for(box.columns.extent), 3);
+    const Index down = box.rows.extent / lanes;
+    const Index bands = ceil_div(across, 1 << band_bits);
+    const SquaresKernel<T> kernel{box, band_bits, Divisor(down), Divisor(bands)};
+    return launch(kernel, ceil_div(box.to_batch.extent() * down * bands << band_bits, kernel.threads), stream);
+  }
+  TransposeKernel<T> kernel{box};
   // Square, unless one side of the box is shorter than that.
   const int both = bits_for(kernel.tile_bytes / vector_bytes);
   kernel.tall_bits = std::min(bits_for(box.rows.extent), both - std::min(bits_for(box.columns.extent), both / 2));
+  kernel.tall_bits = std::max(kernel.tall_bits, 1);  // so that vectors swap only among one vector's columns
   kernel.wide_bits = std::min(bits_for(box.columns.extent), both - kernel.tall_bits);
   kernel.tiles_across = ceil_div(box.columns.extent, lanes << kernel.wide_bits);
   kernel.tiles_down = ceil_div(box.rows.extent, lanes << kernel.tall_bits);
@@ -157,6 +214,7 @@ class GpuTransData final : public GpuRoutine {
     Index to;
     bool zeros;
     bool transposes;
+    Index batch_strides;  ///< their bits, joined by or
   };
 
   void add(const Box& box, bool zeros) {
@@ -165,11 +223,13 @@ class GpuTransData final : public GpuRoutine {
     const bool transposes = contiguous != axes.begin() && contiguous != axes.end();
     if (transposes) std::rotate(axes.begin() + 1, contiguous, contiguous + 1);
     Matrices matrices{axes[0], axes[1]};
+    Index batch_strides = 0;
     for (const CopyAxis& axis : std::span(axes).subspan(2)) {
       matrices.from_batch.nest_in({axis.extent, axis.from});
       matrices.to_batch.nest_in({axis.extent, axis.to});
+      batch_strides |= axis.from | axis.to;
     }
-    steps_.push_back({matrices, box.from, box.to, zeros, transposes});
+    steps_.push_back({matrices, box.from, box.to, zeros, transposes, batch_strides});
   }
 
   void queue(const Operands& operands, std::byte* /*workspace*/, Stream stream) const override {
@@ -180,7 +240,7 @@ class GpuTransData final : public GpuRoutine {
       Matrices box = step.matrices;
       if (!step.zeros) box.from = operands.data[TransDataProblem::input_operand] + step.from * size_;
       box.to = operands.data[TransDataProblem::output_operand] + step.to * size_;
-      queue_one(box, step.transposes, stream);
+      queue_one(box, step.transposes, step.batch_strides, stream);
     }
   }
 

@@ -1,6 +1,6 @@
-// A thread takes one query and 32 channels of its result. Keys and values pass through shared memory a tile at a time,
-// and the softmax is rescaled as it goes, so a window or a head may have any size.
-#include "cuda/kernels/tokens.h"
+// Attention for any types, strides and sizes. A thread takes one query and 32 channels of its result. Keys and values
+// pass through shared memory a tile at a time, and the softmax is rescaled as it goes.
+#include "cuda/attention.h"
 #include "cuda/routine.h"
 #include "problem/attention.h"
 
@@ -12,7 +12,7 @@ constexpr int tile_keys = 32;
 constexpr int tile_channels = 32;
 constexpr int tile_packs = tile_channels / 4;
 
-using Channels = std::array<Floats, tile_packs>;
+using Channels = std::array<Floats<4>, tile_packs>;
 
 struct Tiles {
   std::array<Channels, tile_keys> keys;
@@ -21,7 +21,7 @@ struct Tiles {
   std::array<int, tile_keys> regions;
 };
 
-struct AttentionKernel {
+struct AttentionKernel : Attention {
   static constexpr int threads = block_queries;
 
   struct Place {
@@ -39,14 +39,14 @@ struct AttentionKernel {
     for (int index = thread; index < keys * tile_packs; index += threads) {
       const int key = index / tile_packs;
       const int pack = index % tile_packs;
-      to[key][pack] = line_at(part, place, first_key + key).read(first_channel + 4 * pack);
+      to[key][pack] = line_at(part, place, first_key + key).read<4>(first_channel + 4 * pack);
     }
   }
 
   TILEWRIGHT_DEVICE void stage_bias(const Place& place, int first_key, int keys, Tiles& tiles, int thread) const {
     const int key = thread % tile_keys;
     if (key >= keys) return;
-    if (thread < tile_keys) tiles.regions[key] = locate(windows, place.window * tokens + first_key + key).region;
+    if (thread < tile_keys) tiles.regions[key] = locator.locate(locator.corner(place.window), first_key + key).region;
     const Index column = place.head * bias_strides[0] + (first_key + key) * bias_strides[2];
     for (int row = thread / tile_keys; row < block_queries && place.first_query + row < tokens;
          row += threads / tile_keys) {
@@ -63,7 +63,7 @@ struct AttentionKernel {
     const Place place{head.whole, head.rest, static_cast<int>(query_tile.rest) * block_queries};
     // Threads past the last query repeat it, and write nothing.
     const int query = static_cast<int>(lesser(place.first_query + thread, tokens - 1));
-    const TokenRun run = locate(windows, place.window * tokens + query);
+    const TokenRun run = locator.locate(locator.corner(place.window), query);
     const Index head_size = q.line.length;
 
     Channels result{};
@@ -81,7 +81,7 @@ struct AttentionKernel {
         }
         Channels own;
         TILEWRIGHT_UNROLL
-        for (int pack = 0; pack < tile_packs; ++pack) own[pack] = line_at(q, place, query).read(first + 4 * pack);
+        for (int pack = 0; pack < tile_packs; ++pack) own[pack] = line_at(q, place, query).read<4>(first + 4 * pack);
         barrier();
         TILEWRIGHT_UNROLL
         for (int key = 0; key < tile_keys; ++key) {
@@ -93,7 +93,7 @@ struct AttentionKernel {
       TILEWRIGHT_UNROLL
       for (int key = 0; key < tile_keys; ++key) {
         if (key >= keys) continue;
-        const float mask = tiles.regions[key] == run.region ? 0 : -100;
+        const float mask = tiles.regions[key] == run.region ? 0 : masked;
         scores[key] = fmaf(scores[key], scale, tiles.bias[query - place.first_query][key] + mask);
         largest = fmaxf(largest, scores[key]);
       }
@@ -120,7 +120,7 @@ struct AttentionKernel {
   }
 
   static TILEWRIGHT_DEVICE float dot(const Channels& a, const Channels& b) {
-    Floats sums{};
+    Floats<4> sums{};
     TILEWRIGHT_UNROLL
     for (int c = 0; c < tile_channels; ++c)
       sums.at[c % 4] = fmaf(a[c / 4].at[c % 4], b[c / 4].at[c % 4], sums.at[c % 4]);
@@ -138,57 +138,46 @@ struct AttentionKernel {
       sums[c / 4].at[c % 4] = fmaf(factor, terms[c / 4].at[c % 4], sums[c / 4].at[c % 4]);
   }
 
-  Windows windows;
-  MapLayout map;
-  Line output;
-  Heads q;
-  Heads k;
-  Heads v;
-  int tokens;
-  Index heads;
   Index query_tiles;
   Index slices;  ///< of a head's channels
-  float scale;
-  const std::byte* bias = nullptr;
-  DType bias_type = DType::f32;
-  std::array<Index, 3> bias_strides{};
 };
 
 class GpuAttention final : public GpuRoutine {
  public:
   GpuAttention(const AttentionProblem& problem, const std::array<TensorDesc, 3>& qkv, const MapLayout& output)
-      : kernel_{problem.windows,
-                output,
-                line_of(output),
-                Heads(qkv[0]),
-                Heads(qkv[1]),
-                Heads(qkv[2]),
-                static_cast<int>(problem.windows.tokens()),
-                problem.heads,
-                ceil_div(problem.windows.tokens(), block_queries),
-                ceil_div(problem.head_size, tile_channels),
-                problem.scale},
-        blocks_(qkv[0].shape[0] * problem.heads * kernel_.query_tiles * kernel_.slices) {
+      : attention_{Locator(problem.windows),
+                   output,
+                   line_of(output),
+                   Heads(qkv[0]),
+                   Heads(qkv[1]),
+                   Heads(qkv[2]),
+                   qkv[0].shape[0],
+                   problem.heads,
+                   static_cast<int>(problem.windows.tokens()),
+                   problem.scale,
+                   problem.mask} {
     if (!problem.bias) return;
-    kernel_.bias_type = problem.bias->dtype;
-    std::ranges::copy(problem.bias->strides, kernel_.bias_strides.begin());
+    attention_.bias_type = problem.bias->dtype;
+    std::ranges::copy(problem.bias->strides, attention_.bias_strides.begin());
   }
 
   [[nodiscard]] std::string_view name() const override { return "fused"; }
 
  private:
   void queue(const Operands& operands, std::byte* /*workspace*/, Stream stream) const override {
-    AttentionKernel kernel = kernel_;
-    kernel.q.line.data = operands.data[0];
-    kernel.k.line.data = operands.data[1];
-    kernel.v.line.data = operands.data[2];
-    kernel.bias = operands.data[3];
-    kernel.output.data = operands.data[4];
-    launch(kernel, blocks_, stream, sizeof(Tiles));
+    Attention a = attention_;
+    a.q.line.data = operands.data[0];
+    a.k.line.data = operands.data[1];
+    a.v.line.data = operands.data[2];
+    a.bias = operands.data[3];
+    a.output.data = operands.data[4];
+    if (suits_tensor_cores(a)) return attend_on_tensor_cores(a, multiprocessors_, stream);
+    const AttentionKernel kernel{a, ceil_div(a.tokens, block_queries), ceil_div(a.q.line.length, tile_channels)};
+    launch(kernel, a.windows * a.heads * kernel.query_tiles * kernel.slices, stream, sizeof(Tiles));
   }
 
-  AttentionKernel kernel_;
-  Index blocks_;
+  Attention attention_;
+  int multiprocessors_ = multiprocessors();
 };
 
 }  // namespace

@@ -8,8 +8,25 @@
 
 namespace tilewright::detail {
 
+/// What lies at a place of a padded, rolled axis.
+struct Stretch {
+  Index source;
+  Index length;  ///< of the places from here on that continue it
+  bool padding;
+  bool wrapped;  ///< it is among the last `shift` places
+};
+
 /// Tokens that are neighbours both in their window and along the map's width, or that are all padding.
 struct TokenRun {
+  static constexpr TokenRun at(Index item, const Stretch& depth, const Stretch& row, const Stretch& column,
+                               Index token = 0, Index count = 1) {
+    return {token,
+            count,
+            depth.padding || row.padding || column.padding,
+            (depth.wrapped ? 4 : 0) + (row.wrapped ? 2 : 0) + (column.wrapped ? 1 : 0),
+            {item, depth.source, row.source, column.source}};
+  }
+
   Index token;  ///< the first, counted from the start of the range asked for
   Index count;
   bool padding;
@@ -34,14 +51,6 @@ struct MapLayout {
 };
 
 struct WindowAxis {
-  /// What lies at a place of the padded, rolled axis.
-  struct Stretch {
-    Index source;
-    Index length;  ///< of the places from here on that continue it
-    bool padding;
-    bool wrapped;  ///< it is among the last `shift` places
-  };
-
   [[nodiscard]] constexpr Index padded() const { return count * window; }
 
   [[nodiscard]] constexpr Stretch at(Index place, bool roll_first) const {
@@ -74,7 +83,7 @@ struct Windows {
 
   /// Calls visit(run) for the runs that make up `range`, in which tokens are numbered through all windows of the batch.
   template <class Visit>
-  constexpr void for_each_run(Range range, const Visit& visit) const {
+  void for_each_run(Range range, const Visit& visit) const {
     for (Index token = range.begin; token < range.end;) {
       const Quotient across = divide(token, axes[2].window);
       const Quotient down = divide(across.whole, axes[1].window);
@@ -88,11 +97,7 @@ struct Windows {
         while (x < axes[2].window && token < range.end) {
           const auto column = axes[2].at(window_column.rest * axes[2].window + x, roll_first);
           const Index count = std::min({column.length, axes[2].window - x, range.end - token});
-          visit(TokenRun{token - range.begin,
-                         count,
-                         depth.padding || row.padding || column.padding,
-                         (depth.wrapped ? 4 : 0) + (row.wrapped ? 2 : 0) + (column.wrapped ? 1 : 0),
-                         {window_depth.whole, depth.source, row.source, column.source}});
+          visit(TokenRun::at(window_depth.whole, depth, row, column, token - range.begin, count));
           x += count;
           token += count;
         }

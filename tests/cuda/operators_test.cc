@@ -157,17 +157,40 @@ TEST_F(Gpu, TransData) {
   });
 }
 
+TEST_F(Gpu, TransDataInWholeVectors) {
+  check(100, [](Random& random) {
+    const auto format = [&] { return random.pick({Format::NCDHW, Format::NDHWC, Format::NDC1HWC0}); };
+    const Shape shape{random.integer(1, 2), 16 * random.integer(1, 10), random.integer(1, 2), 4 * random.integer(1, 5),
+                      4 * random.integer(1, 3)};
+    const Format from = format(), to = format();
+    return trans_data_problem(random, draw_trans_data_spec(random, shape, from, to, 1));
+  });
+}
+
 TEST_F(Gpu, LnQkvQuant) {
   check(80, [](Random& random) { return swin_problem(random, draw_swin_inputs(random, draw_small_swin(random))); });
 }
 
 TEST_F(Gpu, LnQkvQuantAtModelWidthsAndDeeperThanSharedMemory) {
-  for (const std::int64_t heads : {3, 24, 33}) {
+  for (const std::int64_t heads : {3, 24, 49}) {
     check(heads == 3 ? 6 : 1, [&](Random& random) {
       const std::int64_t side = heads == 3 ? 9 : 3;
       return swin_problem(random, draw_swin_inputs(random, {1, heads, 32, {{side, side}, {4, 4}, {2, 1}}}));
     });
   }
+}
+
+TEST_F(Gpu, LnQkvQuantInWholeChunks) {
+  check(40, [](Random& random) {
+    SwinShape shape = draw_small_swin(random);
+    shape.heads = random.pick({2, 2, 4, 6});
+    shape.head_size = random.pick({8, 8, 24, 32});
+    if (random.one_in(8)) shape = {1, random.pick({13, 32}), 32, {{3, 3}, {4, 4}, {2, 1}}};
+    auto inputs = draw_swin_inputs(random, shape);
+    if (inputs.weight.shape[0] < inputs.weight.shape[1]) inputs.weight = reference::transpose(inputs.weight, {1, 0});
+    if (random.one_in(4)) inputs.x[random.integer(0, inputs.x.size() - 1)] = random.pick<double>({NAN, HUGE_VAL});
+    return swin_problem(random, inputs, random.float_type());
+  });
 }
 
 TEST_F(Gpu, LnQkvQuantGivesEachBlockSeveralRoundsWhenThereAreManyTokens) {
@@ -192,6 +215,22 @@ TEST_F(Gpu, WindowAttentionInWindowsOfSeveralTiles) {
   check(6, [](Random& random) {
     const reference::Windows flat{{13, 14}, {7, 7}, {3, 3}}, deep{{5, 6, 7}, {4, 6, 6}, {2, 0, 3}};
     return window_attention_problem(random, {1, 2, 32, random.one_in(2) ? flat : deep, 2, random.one_in(3)});
+  });
+}
+
+TEST_F(Gpu, WindowAttentionOnTheTensorCores) {
+  check(60, [](Random& random) {
+    AttentionSpec spec = draw_attention_spec(random);
+    spec.head_size = random.pick({8, 16, 24, 32, 32});
+    spec.dense_type = random.pick({DType::f16, DType::bf16});
+    if (random.one_in(3)) {
+      const reference::Windows flat{{20, 21}, {7, 7}, {3, 3}}, wide{{13, 12}, {12, 12}, {6, 0}};
+      const reference::Windows deep{{7, 7, 8}, {7, 7, 7}, {0, 0, 3}};
+      spec.windows = random.pick({flat, flat, wide, deep});
+      spec.batch = 1;
+      spec.heads = 2;
+    }
+    return window_attention_problem(random, spec);
   });
 }
 

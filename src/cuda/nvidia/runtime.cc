@@ -56,13 +56,21 @@ void gpu::with_workspace(std::size_t size, Stream stream, const std::function<vo
   TILEWRIGHT_CHECKED(cudaFreeAsync, bytes, native(stream));
 }
 
+int gpu::multiprocessors() {
+  int count = 0;
+  TILEWRIGHT_CHECKED(cudaDeviceGetAttribute, &count, cudaDevAttrMultiProcessorCount, cuda::current_device());
+  return count;
+}
+
 int cuda::current_device() {
   int device = 0;
   const cudaError_t status = cudaGetDevice(&device);
   forget(status);
   if (status != cudaSuccess) fail("there is no usable NVIDIA GPU or driver: ", cudaGetErrorString(status));
   // A new thread has no context until this call, and the libraries need one.
-  TILEWRIGHT_CHECKED(cudaSetDevice, device);
+  thread_local int bound = -1;
+  if (device != bound) TILEWRIGHT_CHECKED(cudaSetDevice, device);
+  bound = device;
   return device;
 }
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "cuda/kernels/elements.h"
 #include "support/guarded_buffer.h"
 
 namespace tilewright::detail::gpu {
@@ -94,9 +95,17 @@ std::byte* shared_memory() { return block.shared; }
 
 void barrier() { pause(Stop::block_barrier); }
 
-float shuffle_xor(float value, int mask) {
-  const int partner = block.thread % lanes ^ mask;
-  return from_bits(exchange({std::bit_cast<std::uint32_t>(value)})[partner][0]);
+void warp_barrier() { pause(Stop::warp_instruction); }
+
+std::uint32_t shuffle(std::uint32_t word, int from) { return exchange({word})[from][0]; }
+
+float shuffle_xor(float value, int mask) { return from_bits(shuffle(to_bits(value), block.thread % lanes ^ mask)); }
+
+std::uint32_t transpose_pairs(std::uint32_t pair) {
+  const int row = block.thread % lanes / 4, column = block.thread % 4 * 2;
+  const Exchange& all = exchange({pair});
+  const auto at = [&](int r, int c) { return all[r * 4 + c / 2][0] >> c % 2 * 16 & 0xFFFF; };
+  return at(column, row) | at(column + 1, row) << 16;
 }
 
 void multiply_int8(std::array<int, 4>& sums, const std::array<std::uint32_t, 4>& left,
@@ -112,6 +121,38 @@ void multiply_int8(std::array<int, 4>& sums, const std::array<std::uint32_t, 4>&
       sums[i] += static_cast<std::int8_t>(a >> k % 4 * 8) * static_cast<std::int8_t>(b >> k % 4 * 8);
     }
   }
+}
+
+template <DType dtype>
+void multiply_halves(std::array<float, 4>& sums, const std::array<std::uint32_t, 4>& left,
+                     const std::array<std::uint32_t, 2>& right) {
+  const int lane = block.thread % lanes;
+  const Exchange& all = exchange({left[0], left[1], left[2], left[3], right[0], right[1]});
+  for (int i = 0; i < 4; ++i) {
+    const int row = lane / 4 + i / 2 * 8;
+    const int column = lane % 4 * 2 + i % 2;
+    double sum = sums[i];
+    for (int k = 0; k < 16; ++k) {
+      const std::uint32_t a = all[row % 8 * 4 + k % 8 / 2][row / 8 + k / 8 * 2];
+      const std::uint32_t b = all[column * 4 + k % 8 / 2][4 + k / 8];
+      sum += double{widen(dtype, a, k % 2)} * widen(dtype, b, k % 2);
+    }
+    sums[i] = static_cast<float>(sum);
+  }
+}
+
+template void multiply_halves<DType::f16>(std::array<float, 4>&, const std::array<std::uint32_t, 4>&,
+                                          const std::array<std::uint32_t, 2>&);
+template void multiply_halves<DType::bf16>(std::array<float, 4>&, const std::array<std::uint32_t, 4>&,
+                                           const std::array<std::uint32_t, 2>&);
+
+std::uint32_t to_int8_quad(float a, float b, float c, float d) {
+  std::uint32_t quad = 0;
+  for (const float value : {d, c, b, a}) {
+    const int level = std::isnan(value) ? 0 : static_cast<int>(std::rint(std::clamp(value, -128.0F, 127.0F)));
+    quad = quad << 8 | static_cast<std::uint8_t>(level);
+  }
+  return quad;
 }
 
 void run_blocks(const std::function<void(Index, int)>& kernel, Index blocks, int threads, int shared_bytes) {

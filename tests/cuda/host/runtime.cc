@@ -15,6 +15,8 @@ void gpu::with_workspace(std::size_t size, Stream /*stream*/, const std::functio
   body(test::dirty_workspace(size).bytes());
 }
 
+int gpu::multiprocessors() { return 4; }
+
 int cuda::current_device() { return 0; }
 
 std::shared_ptr<std::byte> cuda::allocate(std::size_t size, Memory /*memory*/) {

@@ -15,6 +15,7 @@ AttentionSpec draw_attention_spec(Random& random) {
 
 Problem window_attention_problem(Random& random, const AttentionSpec& spec) {
   Problem problem(random, "window_attention");
+  if (spec.dense_type) problem.use_dense_tensors();
   WindowAttentionConfig config;
   set_windows(problem, spec.windows, config);
   if (random.one_in(3)) config.scale = random.real(-0.5, 0.5);
@@ -37,7 +38,7 @@ Problem window_attention_problem(Random& random, const AttentionSpec& spec) {
   const DType usual_type = random.pick({DType::f32, random.float_type()});
   const auto draw_type = [&] { return random.one_in(4) ? random.float_type() : usual_type; };
   const auto add = [&](const char* name, Array& values) {
-    const Operand operand = problem.add_input(name, draw_type(), values);
+    const Operand operand = problem.add_input(name, spec.dense_type.value_or(draw_type()), values);
     values = *operand.values;
     return *operand.desc;
   };
@@ -50,7 +51,7 @@ Problem window_attention_problem(Random& random, const AttentionSpec& spec) {
   const double scale = config.scale.value_or(1 / std::sqrt(static_cast<double>(spec.head_size)));
   const auto [values, slack] = reference::window_attention(qkv, added.values, scale, spec.windows);
   const Shape map = draw_map_shape(random, spec.batch, spec.windows.size, spec.heads * spec.head_size);
-  config.output = problem.add_output("output", draw_type(), map,
+  config.output = problem.add_output("output", spec.dense_type.value_or(draw_type()), map,
                                      Expected{reference::reshape(values, map), reference::reshape(slack, map),
                                               spec.spread <= 2 && values.size() >= 16});
   problem.set_operator<WindowAttention>(config, [](const Call& call) {

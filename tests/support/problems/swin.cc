@@ -12,8 +12,8 @@ namespace {
 using std::int64_t;
 
 void add_parts(Random& random, Problem& problem, const reference::SwinOutputs& out, const reference::LayerValues& layer,
-               auto& config) {
-  const DType dtype = random.float_type();
+               auto& config, std::optional<DType> given_type = {}) {
+  const DType dtype = given_type.value_or(random.float_type());
   const auto add = [&](const char* name, int part) {
     return problem.add_output(name, dtype, out.qkv[part].shape, expected_of({out.qkv[part], out.slack[part]}, layer));
   };
@@ -56,8 +56,9 @@ reference::SwinInputs draw_swin_inputs(Random& random, const SwinShape& shape) {
   return in;
 }
 
-Problem swin_problem(Random& random, reference::SwinInputs inputs) {
+Problem swin_problem(Random& random, reference::SwinInputs inputs, std::optional<DType> dense_type) {
   Problem problem(random, "swin_ln_qkv_quant");
+  if (dense_type) problem.use_dense_tensors();
   problem.note("heads", {inputs.heads});
   problem.note("eps=" + std::to_string(inputs.eps));
   const DType usual_type = random.float_type();
@@ -70,7 +71,7 @@ Problem swin_problem(Random& random, reference::SwinInputs inputs) {
 
   SwinLnQkvQuantConfig config{.heads = inputs.heads, .eps = inputs.eps};
   set_windows(problem, {inputs.size, inputs.window, inputs.shift, inputs.roll_first}, config);
-  config.x = add("x", draw_type(), inputs.x);
+  config.x = add("x", dense_type.value_or(draw_type()), inputs.x);
   config.gamma = add("gamma", draw_type(), inputs.gamma);
   config.beta = add("beta", draw_type(), inputs.beta);
   config.weight = add("weight", DType::i8, inputs.weight);
@@ -84,7 +85,8 @@ Problem swin_problem(Random& random, reference::SwinInputs inputs) {
   config.dequant_scale = add("dequant_scale", scale_type, stored);
   inputs.dequant_scale = reference::scale_values(scale_type, stored);
 
-  add_parts(random, problem, reference::swin_ln_qkv_quant(inputs), {.quant_scale = inputs.quant_scale}, config);
+  add_parts(random, problem, reference::swin_ln_qkv_quant(inputs), {.quant_scale = inputs.quant_scale}, config,
+            dense_type);
   problem.set_operator<SwinLnQkvQuant>(config, swin_args, 3);
   return problem;
 }
