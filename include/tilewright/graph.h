@@ -12,6 +12,7 @@
 #include "tilewright/conv3d.h"
 #include "tilewright/fingerprint.h"
 #include "tilewright/resample.h"
+#include "tilewright/swin_block.h"
 
 namespace tilewright {
 
@@ -80,6 +81,10 @@ class Graph {
 
   /// By numpy.matmul's rules, for two values. With a constant on the right, linear() keeps it packed.
   Value matmul(Value a, Value b);
+
+  /// `x` is a map with its channels last, as SwinBlock takes it. Of `config`, no description of a tensor is read, and
+  /// of `constants` neither x nor the output. The block runs on its layers' instruction set.
+  Value swin_block(Value x, const SwinBlockConfig& config, const SwinBlockArgs& constants = {});
 
   // In each norm, gamma and beta are [C], and may be left out.
   Value group_norm(Value x, std::int64_t groups, const ConstTensor& gamma = {}, const ConstTensor& beta = {},

@@ -198,12 +198,14 @@ Value combine(OwningGraph& self, Value a, Value b) {
 const Definition definition([](nb::module_& module) {
   const nb::class_<Value> value(module, "Value", "The result of one node of a Graph.", nb::is_final());
   const auto none = nb::none();
-  nb::class_<OwningGraph>(
+  nb::class_<OwningGraph> graph(
       module, "Graph",
       "A network as its layers are written, for Network to plan. Each method adds a node.\n\n"
       "Values are [N, C, ...], and arguments mean what they do in torch.nn.functional. Weights are copied,\n"
       "unless `borrow` promises that they stay as they are.",
-      nb::is_final())
+      nb::is_final());
+  define_swin_block(graph);
+  graph
       .def(
           "__init__", [](OwningGraph* self, bool borrow) { new (self) OwningGraph{borrow}; }, nb::kw_only(),
           "borrow"_a = false)

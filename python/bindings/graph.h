@@ -20,4 +20,7 @@ struct OwningGraph {
   bool channels_last = false;  ///< whether the first input is
 };
 
+/// Adds the method of that name, which shares its arguments with the function.
+void define_swin_block(nb::class_<OwningGraph>& graph);
+
 }  // namespace tilewright::python

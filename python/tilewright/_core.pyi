@@ -389,6 +389,27 @@ class Graph:
     def resize(self, x: Value, size: _PerAxis, mode: _ResizeMode = "nearest", align_corners: bool = False) -> Value: ...
     def pad(self, x: Value, padding: _Sides, mode: _PadMode = "constant", value: float = 0.0) -> Value: ...
     def matmul(self, a: Value, b: Value) -> Value: ...
+    def swin_block(
+        self,
+        x: Value,
+        qkv: Layer,
+        projection: Layer,
+        first: Layer,
+        second: Layer,
+        *,
+        heads: int,
+        size: _PerAxis,
+        window: _PerAxis,
+        shift: _PerAxis = 0,
+        bias: _Input | None = None,
+        scale: float | None = None,
+        roll_first: bool = False,
+        activation: _Activation | None = "gelu",
+        head_scales: _Input | None = None,
+        norms: _Input | None = None,
+        eps: Sequence[float] = (1e-5, 1e-5),
+        mask: float = -100.0,
+    ) -> Value: ...
     def concatenate(self, parts: Sequence[Value], axis: int = 1) -> Value: ...
     def slice(self, x: Value, axis: int, start: int, stop: int, step: int = 1) -> Value: ...
     def permute(self, x: Value, dims: Sequence[int]) -> Value: ...

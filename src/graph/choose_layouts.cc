@@ -79,7 +79,7 @@ void choose_layouts(Nodes& nodes) {
       nodes.all[nodes.root_of(source)].is_pinned = true;
     } else if (outputs[id] != nullptr) {
       each.layout = *outputs[id];
-    } else if (each.as<node::Product>() != nullptr) {
+    } else if (each.is_row_major()) {
       each.layout = each.value;
       moved = true;
     } else {

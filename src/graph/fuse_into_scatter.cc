@@ -8,7 +8,7 @@ namespace {
 bool can_finish(const Node& producer, const Node& pass) {
   if (!producer.is_computed() || producer.value.dtype != pass.value.dtype) return false;
   if (producer.as<node::Softmax>() != nullptr || producer.as<node::Concatenate>() != nullptr) return false;
-  if (producer.as<node::Product>() != nullptr) return false;
+  if (producer.is_row_major()) return false;
   if (producer.activation.kind != Activation::Kind::none) return false;
   if (producer.residual && (pass.residual || pass.input_norm)) return false;
   if (pass.input_norm) return pass.input_norm->is_fixed() && producer.as<node::Convolve>() != nullptr;

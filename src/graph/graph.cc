@@ -171,6 +171,22 @@ Value Graph::linear(Value x, const ConstTensor& weight, const ConstTensor& bias)
   });
 }
 
+Value Graph::swin_block(Value x, const SwinBlockConfig& config, const SwinBlockArgs& constants) {
+  return draft_->add("swin_block", [&] {
+    const node::Block block{config, constants};
+    static_cast<void>(block.plan(draft_->desc_of(x), draft_->desc_of(x)));
+    if (is_given(constants.bias)) check_tensor("bias", constants.bias);
+    if (config.version2) {
+      check_tensor("head_scales", constants.head_scales);
+      check_tensor("norms", constants.norms);
+    } else {
+      require(!is_given(constants.head_scales) && !is_given(constants.norms),
+              "only version 2 has head_scales and norms");
+    }
+    return unary(*draft_, block, x);
+  });
+}
+
 Value Graph::matmul(Value a, Value b) {
   return draft_->add("matmul", [&] {
     Node made = unary(*draft_, node::Product{}, a, Matmul::output_shape({draft_->desc_of(a), draft_->desc_of(b)}));

@@ -10,6 +10,18 @@ std::string_view kind_of(const Resampling& resampling) {
   return words[resampling.index()];
 }
 
+SwinBlock node::Block::plan(const TensorDesc& x, const TensorDesc& output) const {
+  SwinBlockConfig whole = config;
+  whole.x = x;
+  whole.output = output;
+  whole.bias = desc_of(constants.bias);
+  if (whole.version2) {
+    whole.version2->head_scales = constants.head_scales.desc();
+    whole.version2->norms = constants.norms.desc();
+  }
+  return SwinBlock(whole);
+}
+
 Conv3dConfig conv_config(const node::Convolve& conv, const TensorDesc& input, const TensorDesc& output) {
   return {.input = as_volume(input),
           .weight = conv.weight.desc(),

@@ -67,6 +67,15 @@ struct Convolve {
 /// Of two values.
 struct Product {};
 
+/// Of the constants, x and the output are not used.
+struct Block {
+  /// For these tensors, and for the constants as they lie.
+  [[nodiscard]] SwinBlock plan(const TensorDesc& x, const TensorDesc& output) const;
+
+  SwinBlockConfig config;
+  SwinBlockArgs constants;
+};
+
 /// Nothing but the layers that any node can have fused.
 struct Pass {};
 
@@ -115,8 +124,8 @@ struct Reshape {};
 }  // namespace node
 
 using Operation =
-    std::variant<node::Input, node::Constant, node::Convolve, node::Product, node::Pass, node::Combine, node::Resample,
-                 node::ChannelNorm, node::Softmax, node::Concatenate, node::Select, node::Reshape>;
+    std::variant<node::Input, node::Constant, node::Convolve, node::Product, node::Block, node::Pass, node::Combine,
+                 node::Resample, node::ChannelNorm, node::Softmax, node::Concatenate, node::Select, node::Reshape>;
 
 /// value = activation(operation(input_activation(input_norm(operands))) + residual)
 struct Node {
@@ -138,6 +147,8 @@ struct Node {
     const auto* conv = as<node::Convolve>();
     return conv != nullptr ? !conv->transposed : as<node::Resample>() != nullptr;
   }
+  /// Whether its operator works along the last axis, and not on channels at axis 1.
+  [[nodiscard]] bool is_row_major() const { return as<node::Product>() != nullptr || as<node::Block>() != nullptr; }
   [[nodiscard]] bool needs_statistics() const { return input_norm && !input_norm->is_fixed(); }
   /// The operands and the residual.
   [[nodiscard]] std::vector<NodeId> reads() const {

@@ -108,6 +108,16 @@ class StepMaker {
     });
   }
 
+  void operator()(node::Block block) const {
+    const std::array held{keep(block.constants.bias), keep(block.constants.head_scales), keep(block.constants.norms)};
+    block.constants = {.bias = held[0].tensor, .head_scales = held[1].tensor, .norms = held[2].tensor};
+    const SwinBlock plan = block.plan(input_->desc, output_->desc);
+    add("swin_block", plan, [plan, held, input = input_, output = output_](const Frame& frame, const Step&) {
+      plan.run({frame[input], held[0].tensor, frame[output], held[1].tensor, held[2].tensor}, frame.scratch,
+               frame.threads);
+    });
+  }
+
   void operator()(const node::Pass& /*pass*/) const {
     if (!node_.input_norm) {
       return add_pointwise(residual_ ? "add" : (node_.activation.kind == Activation::Kind::none ? "copy" : "activate"),

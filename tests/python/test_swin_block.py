@@ -73,6 +73,37 @@ def test_swin_block_of_version_2(rng, weight, windows):
         tw.swin_block(x, **packed(layers), **common, **extra | {"norms": norms[:3]})
 
 
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("windows", MAPS, ids=str)
+def test_blocks_in_a_graph_between_layers_whose_channels_come_first(rng, version, windows):
+    tokens = reference.Windows(**windows).masks().shape[1]
+    x, layers = draw(rng, (2, 24, *windows["size"])), block_layers(rng)
+    settings = windows | {"heads": 3, "bias": draw(rng, (3, tokens, tokens))}
+    if version == 2:
+        layers = {name: draw_layer(rng, *layer.weight.shape[::-1]) for name, layer in layers.items()}
+        settings |= {"head_scales": draw(rng, (3,)), "norms": draw(rng, (4, 24)), "eps": (0.1, 0.2)}
+    first = _expected.swin_block(np.moveaxis(x, 1, -1), **layers, **settings)
+    last = _expected.swin_block(_expected.swin_block(first, **layers, **settings), **layers, **settings)
+    graph = tw.Graph()
+    values = [graph.permute(graph.input(x), (0, *range(2, x.ndim), 1))]
+    for _ in range(3):
+        values.append(graph.swin_block(values[-1], **packed(layers), **settings))
+    total = graph.activate(graph.add(values[3], values[1]), "relu")
+    graph.output(graph.permute(total, (0, x.ndim - 1, *range(1, x.ndim - 1))))
+    network = tw.Network(graph)
+    settings["bias"][...] = 0
+    del graph
+    assert_close(network(x), np.moveaxis(np.maximum(first + last, 0), -1, 1), "float32")
+    assert [step.operation for step in network.steps].count("swin_block") == 3
+
+
+def test_a_graph_names_a_block_that_does_not_fit(rng):
+    graph = tw.Graph()
+    graph.output(graph.swin_block(graph.input((1, 5, 24)), **packed(block_layers(rng)), heads=3, size=2, window=2))
+    with pytest.raises(ValueError, match="node 'swin_block 1': .*x must"):
+        tw.Network(graph)
+
+
 def test_a_layer_is_a_snapshot():
     weight = ones(5, 3, dtype="float16")
     layer = tw.Layer(weight)

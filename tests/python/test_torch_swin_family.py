@@ -107,3 +107,34 @@ def test_version_2_in_an_exported_program():
 def test_patch_embedding_and_merging_are_recorded(name):
     tables = tw.torch.profile(tw.torch.optimize(build(name)), noise(1, 3, 64, 64)).tables
     assert all(" conv " in table and " layer_norm " in table for table in tables[:2])
+
+
+@pytest.mark.parametrize("name", ["timm", "torchvision"])
+@torch.no_grad()
+def test_a_whole_model_is_one_network(name):
+    (table,) = tw.torch.profile(tw.torch.optimize(build(name)), noise(1, 3, 64, 64)).tables
+    assert table.count(" swin_block ") == 4
+
+
+@pytest.mark.parametrize("name", FAMILY[2:])
+@torch.no_grad()
+def test_the_states_between_blocks_are_the_librarys(name):
+    model, x = build(name), noise(2, 3, 32, 48)
+    got, expected = (each(x, output_hidden_states=True).hidden_states for each in (tw.torch.optimize(model), model))
+    for ours, theirs in zip(*(torch.utils._pytree.tree_leaves(states) for states in (got, expected)), strict=True):
+        assert (type(ours), ours.stride()) == (torch.Tensor, theirs.stride())
+        assert error(ours, theirs.double()) <= 2e-5
+
+
+@torch.no_grad()
+def test_a_weight_that_changes_after_its_block_was_called_counts_from_the_next_call():
+    def spoil(block, *_):
+        for weight in block.parameters():
+            weight.mul_(1.5)
+
+    model, x = build("torchvision"), noise(1, 3, 32, 32)
+    fast = tw.torch.optimize(model)
+    for each in model, fast:
+        each.features[1].register_forward_hook(spoil)
+    for _ in range(2):
+        assert error(fast(x), model(x).double()) <= 1e-4

@@ -35,11 +35,13 @@ def resolve_others(recording: Recording, tensors: Sequence[Tensor]) -> None:
             resolve(tensor)
 
 
-def new_result(recording: Recording, node: Node, strides: Sequence[int], operands: Sequence[Tensor]) -> Tensor:
-    """It stays deferred only if it is a map or a volume that the operators can read."""
+def new_result(
+    recording: Recording, node: Node, strides: Sequence[int], operands: Sequence[Tensor], least_axes: int = 4
+) -> Tensor:
+    """It stays deferred only if the operators can read it, and by default only if it is a map or a volume."""
     like = as_result_of(operands, torch.empty(0, device="cpu")) if any(map(carries_metadata, operands)) else None
     tensor = recording.new_tensor(node, strides, like)
-    return tensor if 4 <= len(node.shape) <= MOST_AXES and node.dtype in FLOATS else resolve(tensor)
+    return tensor if least_axes <= len(node.shape) <= MOST_AXES and node.dtype in FLOATS else resolve(tensor)
 
 
 @lru_cache(maxsize=4096)

@@ -2,20 +2,23 @@
 
 import copy
 import types
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from tilewright.torch._deferred import this_thread
+from tilewright.torch._ambient import privately
+from tilewright.torch._clock import timed
+from tilewright.torch._deferred import Recording, this_thread
 from tilewright.torch._library import marked_constant
-from tilewright.torch._nodes import Node
+from tilewright.torch._nodes import Node, Source
+from tilewright.torch._record import new_result, resolve_others
 from tilewright.torch._replacement import Operator, run_now
 from tilewright.torch._settings import Settings
-from tilewright.torch._swin_operator import INT8_NAMES, Attention, Weights, packed_layers, swin_block
-from tilewright.torch._tensors import carries_metadata, tensor_obstacle
+from tilewright.torch._swin_operator import INT8_NAMES, Attention, Weights, block_step, packed_layers, swin_block
+from tilewright.torch._tensors import tensor_obstacle
 
 #: The child of a calibrated block that holds its int8 tensors.
 INT8 = "tilewright_int8"
@@ -75,12 +78,12 @@ def agree(got: Tensor, expected: Tensor, x: Tensor) -> bool:
     return got.shape == expected.shape and bool((got - expected).norm() <= 1e-4 * added.norm() + 1e-6 * expected.norm())
 
 
-def _rejoined(y: Tensor) -> Tensor:
-    """A new map as a deferred tensor, so that the patch merging after it is recorded."""
-    if (recording := this_thread.recording) is None or y.ndim < 4 or carries_metadata(y):
-        return y
-    with recording.lock:
-        return recording.new_tensor(Node.of(y, y.ndim - 1), y.stride(), None)
+@lru_cache(maxsize=1024)
+def _result_strides(
+    skip_path: Callable[[Tensor], Tensor], shape: Sequence[int], strides: Sequence[int]
+) -> Sequence[int]:
+    x = torch.empty_strided(shape, strides, device="cpu")
+    return tuple((torch.empty(shape, device="cpu") if x.is_contiguous() else skip_path(x)).stride())
 
 
 class Probed(Operator):
@@ -259,18 +262,31 @@ class SwinBlock(Probed):
     def run(self, x: Tensor, size: Sequence[int], window: Sequence[int], shift: Sequence[int], scale: float) -> Tensor:
         self.note(None)
         weights, index = self.weights(), self.parts.positions.relative_position_index
-        windows = list(size), list(window), list(shift)
-        attention = Attention(self.table(), index, *windows, scale, self.roll_first, self.mask)
+        attention = Attention(
+            self.table(), index, tuple(size), tuple(window), tuple(shift), scale, self.roll_first, self.mask
+        )
         if torch.compiler.is_compiling():
             # What version 2 derives from its weights is new on each call, so only its values can identify it.
             frozen = self.settings.frozen and weights.head_scales is None
             arguments = *(*weights,)[:-1], *(*attention,)[:-1], self.activation, weights.head_scales, self.mask
             y = torch.ops.tilewright.swin_block(x, *arguments, frozen=frozen)
+        elif (recording := this_thread.recording) and self.settings.fuse and not self.observers:
+            resolve_others(recording, [x])
+            with recording.lock:
+                node, strides = timed(privately, self._defer, recording, x, weights, attention)
+                return timed(new_result, recording, node, strides, [x], least_axes=3)
         else:
             y = run_now(partial(self._compute, x, weights, attention), [x])
-        if not x.is_contiguous():
-            return self.skip_path(x).copy_(y)
-        return y if torch.compiler.is_compiling() else _rejoined(y)
+        return y if x.is_contiguous() else self.skip_path(x).copy_(y)
+
+    def _defer(
+        self, recording: Recording, x: Tensor, weights: Weights, attention: Attention
+    ) -> tuple[Node, Sequence[int]]:
+        if isinstance(weights.matrices[0], nn.Parameter):
+            recording.note_weight(weights.matrices[0])
+        source, channels = Source(self.name, self.settings, None), x.ndim - 1
+        step = block_step(recording.node_of(x, channels), weights, attention, self.activation, source, self.cache)
+        return Node(x.shape, x.dtype, step, channels), _result_strides(self.skip_path, x.shape, x.stride())
 
     def _compute(self, x: Tensor, weights: Weights, attention: Attention) -> Tensor:
         if not self.observers:

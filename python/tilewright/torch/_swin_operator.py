@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 import tilewright as tw
 from tilewright.torch._derived import Cache
 from tilewright.torch._library import register
+from tilewright.torch._nodes import Node, Source, Step
 
 LAYERS = ("qkv", "projection", "first", "second")
 INT8_FIELDS = ("weight", "bias", "quant_scale", "quant_offset", "dequant_scale")
@@ -78,50 +80,56 @@ def _pack(weights: Weights) -> list[tw.Layer]:
     return layers
 
 
-def packed_layers(weights: Weights, cache: Cache) -> list[tw.Layer]:
+def packed_layers(weights: Weights, cache: Cache) -> tuple[tw.Layer, ...]:
     tensors = (*weights.matrices, *weights.biases, *weights.norms, *weights.int8)
-    return cache.get("swin", tensors, lambda: _pack(weights), tuple(weights.eps))
+    return cache.get("swin", tensors, lambda: tuple(_pack(weights)), tuple(weights.eps))
 
 
-def _position_bias(table: Tensor, index: Tensor, tokens: int, cache: Cache) -> tw.Constant:
-    """The libraries give a window that was cut down to a small map the bias of a whole window's first tokens."""
+@dataclass(eq=False)
+class Packed:
+    """All that a block takes from its weights. Nothing in it changes."""
 
-    def make() -> tw.Constant:
-        rows = index.reshape(math.isqrt(index.numel()), -1)[:tokens, :tokens]
-        return tw.constant(table.detach().T[:, rows].float())
+    layers: Sequence[tw.Layer]
+    arguments: Mapping[str, Any]
 
-    return cache.get(("position bias", tokens), [table], make, buffer=index)
+    @staticmethod
+    def of(weights: Weights, attention: Attention, cache: Cache) -> Packed:
+        table, index, tokens = attention.table, attention.index, math.prod(attention.window)
+
+        def make() -> Packed:
+            # The libraries give a window that was cut down to a small map the bias of a whole window's first tokens.
+            rows = index.reshape(math.isqrt(index.numel()), -1)[:tokens, :tokens]
+            arguments = {"heads": table.shape[1], "bias": tw.constant(table.detach().T[:, rows].float())}
+            if weights.head_scales is not None:
+                pairs = (_norm(weights.norms[at], weights.norms[at + 1], 0, weights.matrices[0]) for at in (0, 2))
+                norms = torch.stack([pair[name].float() for pair in pairs for name in ("gamma", "beta")])
+                arguments |= {"head_scales": tw.constant(weights.head_scales), "norms": norms, "eps": weights.eps}
+            return Packed(layers, arguments)
+
+        # The layers are new whenever a norm has changed.
+        layers = packed_layers(weights, cache)
+        return cache.get(("packed", tokens), [table, weights.head_scales], make, layers, index)
 
 
-def _version_2(weights: Weights, cache: Cache) -> dict[str, Any]:
-    def stack() -> Tensor:
-        pairs = (_norm(weights.norms[at], weights.norms[at + 1], 0, weights.matrices[0]) for at in (0, 2))
-        return torch.stack([pair[name].float() for pair in pairs for name in ("gamma", "beta")])
-
-    if weights.head_scales is None:
-        return {}
-    return {"head_scales": weights.head_scales, "norms": cache.get("norms", weights.norms, stack), "eps": weights.eps}
+def _options(attention: Attention, activation: str | None) -> dict[str, Any]:
+    return dict(zip(Attention._fields[2:], attention[2:], strict=True), activation=activation)
 
 
 def swin_block(
     x: Tensor, weights: Weights, attention: Attention, activation: Any, cache: Cache, observe: Any = None
 ) -> Tensor:
-    table, index, size, window, shift, scale, roll_first, mask = attention
-    return tw.swin_block(
-        x.contiguous(),
-        *packed_layers(weights, cache),
-        heads=table.shape[1],
-        size=size,
-        window=window,
-        shift=shift,
-        bias=_position_bias(table, index, math.prod(window), cache),
-        scale=scale,
-        roll_first=roll_first,
-        activation=activation,
-        observe=observe,
-        mask=mask,
-        **_version_2(weights, cache),
-    )
+    packed = Packed.of(weights, attention, cache)
+    options = _options(attention, activation)
+    return tw.swin_block(x.contiguous(), *packed.layers, **packed.arguments, **options, observe=observe)
+
+
+def _add(graph: tw.Graph, value: tw.Value, packed: Packed, *options: tuple[str, Any]) -> tw.Value:
+    return graph.swin_block(value, *packed.layers, **packed.arguments, **dict(options))
+
+
+def block_step(x: Node, weights: Weights, attention: Attention, activation: Any, source: Source, cache: Cache) -> Step:
+    """The attention's sizes are tuples."""
+    return Step([x], _add, (Packed.of(weights, attention, cache), *_options(attention, activation).items()), source)
 
 
 def _compute(x: Tensor, *arguments: Any, frozen: bool = False) -> Tensor:
