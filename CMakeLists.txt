@@ -1,12 +1,20 @@
 cmake_minimum_required(VERSION 3.21)
 project(tilewright VERSION 0.1.0 DESCRIPTION "Inference operators for any layout" LANGUAGES C CXX)
 
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM" OR MSVC OR (WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU))
+  # The kernels use GCC's vector extensions, and on Windows GCC does not align the vectors that it spills.
+  message(FATAL_ERROR "Tilewright needs Clang or, except on Windows, GCC. Set CMAKE_CXX_COMPILER=clang++ and use Ninja")
+endif()
+# Elsewhere a process ends if it loads a second OpenMP, and PyTorch brings its own.
+string(COMPARE EQUAL ${CMAKE_SYSTEM_NAME} Linux on_linux)
+
 option(TILEWRIGHT_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(TILEWRIGHT_EXAMPLES "Build the examples" OFF)
 option(TILEWRIGHT_COMPAT "Build the aclnn, Ascend C and cker front ends" ON)
 option(TILEWRIGHT_PYTHON "Build the Python extension (needs nanobind)" OFF)
 option(TILEWRIGHT_ONNXRUNTIME "Build the provider for ONNX Runtime, if its headers are found" ON)
 option(TILEWRIGHT_CUDA "Build the CUDA back end (needs nvcc, cuBLASLt and cuDNN)" OFF)
+option(TILEWRIGHT_OPENMP "Run on OpenMP's threads, if it is found, and not on a pool of the library's own" ${on_linux})
 option(TILEWRIGHT_WERROR "Treat warnings as errors" OFF)
 option(TILEWRIGHT_PRECOMPILE "Precompile standard headers, which speeds a first build" OFF)
 set(TILEWRIGHT_SANITIZE "" CACHE STRING "With clang: address (also undefined behaviour, and the fuzzers) or thread")
@@ -18,7 +26,20 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(GNUInstallDirs)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+if(TILEWRIGHT_OPENMP)
+  find_package(OpenMP COMPONENTS CXX)
+endif()
+if(TILEWRIGHT_OPENMP AND OpenMP_CXX_FOUND)
+  set(uses_openmp ON)
+  set(thread_libraries Threads::Threads OpenMP::OpenMP_CXX)
+  set(thread_link_flags "-pthread ${OpenMP_CXX_FLAGS}")
+else()
+  set(uses_openmp OFF)
+  set(thread_libraries Threads::Threads ${CMAKE_DL_LIBS})
+  list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE dl_flag)
+  set(thread_link_flags "-pthread ${dl_flag}")
+endif()
 
 # A switch with no default must name every enumerator, so that no back end can overlook a new activation.
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Werror=switch;$<$<BOOL:${TILEWRIGHT_WERROR}>:-Werror>>")

@@ -26,7 +26,7 @@ EVERYTHING := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
 INSTALL = -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 PYTEST = OMP_WAIT_POLICY=passive $(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 4
 
-.PHONY: run segment test test-all onnxruntime test-onnxruntime test-cpp soak bench bench-deployed bench-scans gpu-check lint format clean package everything configure-all
+.PHONY: run segment test test-all onnxruntime test-onnxruntime test-cpp soak bench bench-deployed bench-scans wheels gpu-check lint format clean package everything configure-all
 .NOTPARALLEL:
 
 run: package
@@ -80,6 +80,11 @@ bench-deployed: package .venv-torch/stamp
 bench-scans: package .venv-torch/stamp
 	.venv-torch/bin/python -m bench.scans $(value ARGS)
 
+# ARGS may choose, as in "--platform windows --python 3.12". All twelve take about half an hour.
+wheels: .venv/wheels.stamp $(ONNXRUNTIME)/stamp
+	$(BIN)/python wheels/build.py --conda $(CONDA) --onnxruntime $(ONNXRUNTIME)/include/onnxruntime/core/session \
+		--build $(BUILD)/wheels --output dist $(value ARGS)
+
 gpu-check:
 	PYTHON=$(USER_PYTHON) tests/cuda/check.sh $(BUILD)/gpu
 
@@ -124,6 +129,10 @@ $(BUILD)/build.ninja: .venv/dev.stamp
 
 .venv/lint.stamp: .venv/dev.stamp
 	$(BIN)/python $(INSTALL) '.[lint]'
+	touch $@
+
+.venv/wheels.stamp: .venv/dev.stamp
+	$(BIN)/python $(INSTALL) '.[wheels]'
 	touch $@
 
 .venv-torch/stamp: pyproject.toml

@@ -1,6 +1,6 @@
-"""Times whole networks at each power of two of threads, up to all the machine's CPUs. Run it with the rivals' Python:
+"""Times whole networks at each power of two of threads, up to OMP_NUM_THREADS. Run it with the rivals' Python:
 
-PYTHONPATH=python build-rivals/bin/python -m bench.scaling [NETWORK...]
+OMP_NUM_THREADS=16 PYTHONPATH=python build-rivals/bin/python -m bench.scaling [NETWORK...]
 """
 
 import statistics

@@ -1,7 +1,7 @@
 # Reading the standard headers is most of the time that a source file takes to compile.
 set(standard_headers <algorithm> <array> <cmath> <functional> <memory> <optional> <span> <sstream> <string> <vector>)
 target_precompile_headers(tilewright PRIVATE ${standard_headers})
-if(TILEWRIGHT_COMPAT)
+if(TARGET tilewright_acl)
   target_precompile_headers(tilewright_acl PRIVATE ${standard_headers} <mutex>)
 endif()
 if(TILEWRIGHT_TESTS)

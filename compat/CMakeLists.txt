@@ -21,7 +21,10 @@ add_library(tilewright_cker INTERFACE)
 target_link_libraries(tilewright_cker INTERFACE tilewright::tilewright)
 tilewright_export_front_end(cker)
 
-find_package(Threads REQUIRED)
+# The library that it stands in for exists only there.
+if(NOT on_linux)
+  return()
+endif()
 add_library(tilewright_acl SHARED
   acl/arrays.cc acl/data_type.cc acl/device.cc acl/event.cc acl/executor.cc acl/fork.cc acl/memory.cc acl/operand.cc
   acl/status.cc acl/stream.cc acl/tensor.cc acl/vendor_limits.cc

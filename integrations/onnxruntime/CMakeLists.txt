@@ -12,10 +12,16 @@ target_include_directories(tilewright_onnxruntime SYSTEM PRIVATE ${TILEWRIGHT_ON
 target_compile_definitions(tilewright_onnxruntime PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 target_compile_options(tilewright_onnxruntime PRIVATE $<$<CONFIG:Release>:-O1>)
 target_link_libraries(tilewright_onnxruntime PRIVATE tilewright::tilewright)
-# It is never unloaded, because the threads that ran it free their buffers when they end.
-set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_options(tilewright_onnxruntime PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
-set_target_properties(tilewright_onnxruntime PROPERTIES LINK_DEPENDS ${exports})
+if(on_linux)
+  # It is never unloaded, because the threads that ran it free their buffers when they end.
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  target_link_options(tilewright_onnxruntime PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+  set_target_properties(tilewright_onnxruntime PROPERTIES LINK_DEPENDS ${exports})
+elseif(APPLE)
+  set_target_properties(tilewright_onnxruntime PROPERTIES SUFFIX .dylib CXX_VISIBILITY_PRESET hidden)
+else()
+  set_target_properties(tilewright_onnxruntime PROPERTIES PREFIX "")
+endif()
 
 install(TARGETS tilewright_onnxruntime LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT onnxruntime)
 if(TILEWRIGHT_PYTHON)

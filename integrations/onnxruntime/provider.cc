@@ -243,8 +243,15 @@ OrtEpFactory* new_factory() {
 }  // namespace tilewright::onnx
 
 // NOLINTBEGIN(readability-identifier-naming): ONNX Runtime looks for these names
-extern "C" OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base, const OrtLogger* /*logger*/,
-                                        OrtEpFactory** factories, std::size_t room, std::size_t* count) {
+#ifdef _WIN32
+#define TILEWRIGHT_EXPORT extern "C" __declspec(dllexport)
+#else
+#define TILEWRIGHT_EXPORT extern "C" __attribute__((visibility("default")))
+#endif
+
+TILEWRIGHT_EXPORT OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* base,
+                                               const OrtLogger* /*logger*/, OrtEpFactory** factories, std::size_t room,
+                                               std::size_t* count) {
   using namespace tilewright::onnx;
   const OrtApi* table = base->GetApi(api_version);
   if (table == nullptr) return base->GetApi(1)->CreateStatus(ORT_FAIL, "Tilewright needs ONNX Runtime 1.23 or later");
@@ -257,7 +264,7 @@ extern "C" OrtStatus* CreateEpFactories(const char* /*name*/, const OrtApiBase* 
   });
 }
 
-extern "C" OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
+TILEWRIGHT_EXPORT OrtStatus* ReleaseEpFactory(OrtEpFactory* factory) {
   delete factory;
   return nullptr;
 }

@@ -2,20 +2,16 @@
 // Unwinding through C++ aborts the process, so such a thread sleeps here instead, as it does from Python 3.14.
 #pragma once
 
-#include <cxxabi.h>
 #include <nanobind/nanobind.h>
-#include <unistd.h>
+
+extern "C" void tilewright_call_sleeping_at_exit(void (*function)(void*), void* argument);
 
 namespace tilewright::python {
 
-/// Calls a function that may take the GIL back.
+/// Calls a function that may take the GIL back. It must throw nothing, and own nothing that has a destructor.
 template <class Function>
-auto sleeping_at_exit(const Function& function) {
-  try {
-    return function();
-  } catch (const abi::__forced_unwind&) {
-    for (;;) pause();
-  }
+void sleeping_at_exit(Function function) {
+  tilewright_call_sleeping_at_exit([](void* given) { (*static_cast<Function*>(given))(); }, &function);
 }
 
 /// Releases the GIL while it lives.

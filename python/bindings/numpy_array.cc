@@ -108,7 +108,9 @@ nb::object new_numpy(const TensorDesc& desc) {
 
 nb::object copy_to_numpy(const ConstTensor& tensor) {
   const nb::object source = view(tensor.desc(), const_cast<void*>(tensor.data()), 0);
-  return checked(sleeping_at_exit([&] { return PyArray_NewCopy(as_array(source), NPY_KEEPORDER); }));
+  PyObject* copy = nullptr;
+  sleeping_at_exit([array = as_array(source), &copy] { copy = PyArray_NewCopy(array, NPY_KEEPORDER); });
+  return checked(copy);
 }
 
 nb::object numpy_result(nb::object array) { return checked(PyArray_Return(as_array(array.release()))); }

@@ -1,7 +1,5 @@
 #include "torch_array.h"
 
-#include <omp.h>
-
 #include <array>
 
 #include "tilewright/cuda.h"
@@ -48,6 +46,11 @@ bool torch_is_loaded() {
   for (int i = 0; i < dtype_count; ++i) {
     torch.dtypes[i] = nb::getattr(module, std::string(name_of(static_cast<DType>(i))).c_str(), nb::none()).release();
   }
+#ifdef _WIN32
+  share_openmp("libiomp5md.dll");
+#elif defined(__linux__)
+  share_openmp("libtorch_cpu.so");
+#endif
   torch.module = module.inc_ref();
   return true;
 }
@@ -80,8 +83,7 @@ Stream current_stream() {
 void follow_torch_threads() {
   if (!torch_is_loaded()) return;
   // OpenMP has a count for each thread, which PyTorch sets only on first use there, and only in its own runtime.
-  const int count = nb::cast<int>(torch.get_num_threads());
-  if (count != omp_get_max_threads()) omp_set_num_threads(count);
+  suggest_num_threads(nb::cast<int>(torch.get_num_threads()));
 }
 
 DType import_torch_dtype(const Argument& argument, nb::handle dtype) {

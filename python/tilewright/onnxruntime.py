@@ -1,6 +1,7 @@
 """Tilewright as an execution provider of ONNX Runtime 1.23 or later."""
 
 import os
+import sys
 import threading
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +14,7 @@ __all__ = ["get_ep_name", "get_library_path", "session"]
 
 #: Marks session options that have the provider.
 _ADDED = "tilewright.is_added"
+_LIBRARY = {"win32": "tilewright_onnxruntime.dll", "darwin": "libtilewright_onnxruntime.dylib"}
 _lock = threading.Lock()
 
 
@@ -22,7 +24,7 @@ def get_ep_name() -> str:
 
 def get_library_path() -> str:
     """For onnxruntime.register_execution_provider_library."""
-    path = Path(_core.__file__).with_name("libtilewright_onnxruntime.so")
+    path = Path(_core.__file__).with_name(_LIBRARY.get(sys.platform, "libtilewright_onnxruntime.so"))
     if not path.is_file():
         raise FileNotFoundError(
             f"{path} is missing: Tilewright was built without ONNX Runtime's headers. Install it again with "

@@ -1,7 +1,5 @@
 #include "core/parallel.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -11,6 +9,8 @@
 #include "core/check.h"
 #include "core/platform/cpu_quota.h"
 #include "core/platform/fork.h"
+#include "core/platform/openmp.h"
+#include "core/platform/pool.h"
 #include "core/task_timer.h"
 
 namespace tilewright {
@@ -62,14 +62,6 @@ class TaskQueue {
   int count_;
 };
 
-/// Calls work(first) ... work(last - 1) on a team of `size`, or only the first few if OpenMP grants fewer threads.
-template <class Work>
-void run_team(int size, int first, int last, const Work& work) {
-  // The team keeps its full size, because a smaller one makes OpenMP end threads and start them again later.
-#pragma omp parallel num_threads(size)
-  if (first + omp_get_thread_num() < last) work(first + omp_get_thread_num());
-}
-
 }  // namespace
 
 void set_num_threads(int count) {
@@ -80,7 +72,7 @@ void set_num_threads(int count) {
 
 int num_threads() {
   const int chosen = chosen_count;
-  return chosen > 0 ? chosen : std::min(quota.bound(omp_get_max_threads()), max_threads);
+  return chosen > 0 ? chosen : std::min(quota.bound(detail::openmp_thread_count()), max_threads);
 }
 
 Threads::Threads(int count, ParallelFor parallel_for) : count_(count), parallel_for_(std::move(parallel_for)) {
@@ -105,12 +97,8 @@ void detail::run_on_workers(const Threads& threads, int workers, Index tasks,
     threads.parallel_for()(workers, std::cref(work));
   } else if (const int size = threads.count(); size == 1) {
     work(0);
-  } else if (survived_fork()) {
-    const auto own = [&] { work(0); };
-    const auto others = [&] { run_team(size - 1, 1, workers, work); };
-    run_beside(std::cref(own), std::cref(others));
-  } else {
-    run_team(size, 0, workers, work);
+  } else if (survived_fork() || !run_on_openmp(size, workers, std::cref(work))) {
+    run_on_pool(workers, std::cref(work));
   }
 }
 

@@ -1,14 +1,12 @@
 #include "core/scratch.h"
 
-#include <cstdlib>
-
 #include <algorithm>
 #include <cstdint>
 #include <new>
 #include <utility>
 
 #include "core/check.h"
-#include "core/platform/pages.h"
+#include "core/platform/memory.h"
 
 namespace tilewright::detail {
 namespace {
@@ -61,12 +59,11 @@ Scratch::Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, boo
   pitch = share;
 }
 
-void FreeAligned::operator()(std::byte* bytes) const { std::free(bytes); }
+void FreeAligned::operator()(std::byte* bytes) const { free_aligned(bytes); }
 
 AlignedBytes allocate(std::size_t size) {
-  void* bytes = nullptr;
-  if (posix_memalign(&bytes, size >= large_page ? large_page : cache_line, size) != 0) throw std::bad_alloc();
-  advise_large_pages(bytes, size);
+  void* bytes = allocate_aligned(size);
+  if (bytes == nullptr) throw std::bad_alloc();
   return AlignedBytes(static_cast<std::byte*>(bytes));
 }
 

@@ -1,7 +1,5 @@
 #include "cpu/dispatch.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -10,12 +8,7 @@
 #include <vector>
 
 #include "core/check.h"
-
-#ifdef __x86_64__
-#include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
-#endif
+#include "core/platform/cpu_features.h"
 
 namespace tilewright {
 namespace {
@@ -33,31 +26,12 @@ using detail::Kernels;
 }
 
 #if defined(__x86_64__) && !defined(TILEWRIGHT_PORTABLE_ONLY)
-/// For the features that not every compiler can name. `word` counts from EAX.
-bool has_feature(unsigned leaf, unsigned subleaf, std::size_t word, unsigned bit) {
-  std::array<unsigned, 4> words{};
-  return __get_cpuid_count(leaf, subleaf, &words[0], &words[1], &words[2], &words[3]) != 0 &&
-         (words[word] >> bit & 1) != 0;
-}
-
-bool has_f16c() { return has_feature(1, 0, 2, 29); }
-bool has_avx_vnni() { return has_feature(7, 1, 0, 4); }
-
-void add_x86(std::vector<Kernels>& entries) {
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !has_f16c()) return;
-  entries.push_back(detail::avx2_kernels());
-  if (has_avx_vnni()) extend(entries, Isa::avx2_vnni, &Kernels::i8, detail::avx2_vnni_multiplier());
-
-  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
-      !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl")) {
-    return;
-  }
-  entries.push_back(detail::avx512_kernels());
-  if (!__builtin_cpu_supports("avx512vnni")) return;
-  extend(entries, Isa::avx512_vnni, &Kernels::i8, detail::avx512_vnni_multiplier());
-  if (!__builtin_cpu_supports("avx512bf16")) return;
-  extend(entries, Isa::avx512_bf16, &Kernels::bf16, detail::avx512_bf16_multiplier());
+void add_x86(std::vector<Kernels>& entries, const detail::CpuFeatures& has) {
+  if (has.avx2) entries.push_back(detail::avx2_kernels());
+  if (has.avx_vnni) extend(entries, Isa::avx2_vnni, &Kernels::i8, detail::avx2_vnni_multiplier());
+  if (has.avx512) entries.push_back(detail::avx512_kernels());
+  if (has.avx512_vnni) extend(entries, Isa::avx512_vnni, &Kernels::i8, detail::avx512_vnni_multiplier());
+  if (has.avx512_bf16) extend(entries, Isa::avx512_bf16, &Kernels::bf16, detail::avx512_bf16_multiplier());
 }
 #endif
 
@@ -78,10 +52,10 @@ const std::vector<Kernels>& table() {
     auto* found = new std::vector<Kernels>{detail::portable_kernels()};
 #ifdef TILEWRIGHT_PORTABLE_ONLY
 #elif defined(__x86_64__)
-    add_x86(*found);
+    add_x86(*found, detail::read_cpu_features());
 #elif defined(__aarch64__)
     found->push_back(detail::neon_kernels());
-    if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0)
+    if (detail::read_cpu_features().neon_dot)
       extend(*found, Isa::neon_dot, &Kernels::i8, detail::neon_dot_multiplier());
 #endif
     return found;
@@ -127,10 +101,7 @@ const Kernels& detail::kernels_for(Isa isa) {
 
 detail::Index detail::level2_cache_size() {
   return remembered([] {
-    Index reported = 0;
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
-#endif
+    const Index reported = read_level2_cache_size();
     return reported > 0 ? std::clamp<Index>(reported, 256 << 10, 2 << 20) : Index{512} << 10;
   });
 }

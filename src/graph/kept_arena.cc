@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/platform/fork.h"
-#include "core/platform/pages.h"
+#include "core/platform/memory.h"
 #include "tilewright/network.h"
 
 namespace tilewright {

@@ -436,6 +436,7 @@ TEST(AscendLaunch, AllBlocksRunAndTheLowestFailureIsThrown) {
   EXPECT_TRUE(refuses([&] { ascendc::launch(0, kernel, runs.data(), 4); }, {"must be positive"}));
 }
 
+#ifndef _WIN32
 TEST(AscendLaunch, RunsInAChildOfFork) {
   const auto sum_of_indices = [] {
     std::atomic<int> sum = 0;
@@ -447,6 +448,7 @@ TEST(AscendLaunch, RunsInAChildOfFork) {
   EXPECT_EXIT((alarm(120), std::_Exit(sum_of_indices())), testing::ExitedWithCode(36), "");
   set_num_threads(0);
 }
+#endif
 
 }  // namespace
 }  // namespace tilewright::test

@@ -1,10 +1,11 @@
-// This program replaces operator new and wraps posix_memalign, to count their calls and to make them fail.
+// This program replaces operator new and the library's aligned memory, to count their calls and to make them fail.
 #include <atomic>
-#include <cerrno>
 #include <cstdlib>
+#include <memory>
 #include <new>
 #include <thread>
 
+#include "core/platform/memory.h"
 #include "support/differential.h"
 #include "support/problems/any.h"
 #include "support/problems/conv3d.h"
@@ -14,26 +15,34 @@ namespace {
 std::atomic<int> allocations{0};
 std::atomic<int> failing{-1};
 
-bool granted() { return allocations++ != failing; }
+/// The address that malloc gave lies just before the result.
+void* allocate_if_granted(std::size_t size, std::size_t alignment) {
+  std::size_t room = size + alignment;
+  void** whole = allocations++ != failing ? static_cast<void**>(std::malloc(room + sizeof(void*))) : nullptr;
+  if (whole == nullptr) return nullptr;
+  void* start = whole + 1;
+  static_cast<void**>(std::align(alignment, size, start, room))[-1] = whole;
+  return start;
+}
+
+[[gnu::noinline]] void release(void* start) {
+  if (start != nullptr) std::free(static_cast<void**>(start)[-1]);
+}
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
-extern "C" int __real_posix_memalign(void** memory, std::size_t alignment, std::size_t size);
-extern "C" int __wrap_posix_memalign(void** memory, std::size_t alignment, std::size_t size) {
-  return granted() ? __real_posix_memalign(memory, alignment, size) : ENOMEM;
-}
-// NOLINTEND(bugprone-reserved-identifier)
+void* tilewright::detail::allocate_aligned(std::size_t size) { return allocate_if_granted(size, 64); }
+void tilewright::detail::free_aligned(void* start) { release(start); }
+void tilewright::detail::advise_large_pages(void* /*start*/, std::size_t /*size*/) {}
 
 // The array and nothrow forms call these.
 void* operator new(std::size_t size, std::align_val_t alignment) {
-  const auto unit = static_cast<std::size_t>(alignment);
-  void* memory = granted() ? std::aligned_alloc(unit, (size / unit + 1) * unit) : nullptr;
+  void* memory = allocate_if_granted(size, static_cast<std::size_t>(alignment));
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
 }
 void* operator new(std::size_t size) { return operator new (size, std::align_val_t{alignof(std::max_align_t)}); }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory) noexcept { release(memory); }
 void operator delete(void* memory, std::size_t) noexcept { operator delete(memory); }
 void operator delete(void* memory, std::align_val_t) noexcept { operator delete(memory); }
 void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { operator delete(memory); }

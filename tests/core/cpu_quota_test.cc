@@ -95,6 +95,7 @@ TEST_F(CpuQuota, BoundsOnlyTheCountsThatNobodyAskedFor) {
     write("/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list",
           std::to_string(cpu / 2 * 2) + "-" + std::to_string(cpu / 2 * 2 + 1));
   }
+  write("/sys/devices/system/cpu/online", "0-499,500,501-997");
   join_version2("/");
   EXPECT_EQ(detail::read_cpu_quota(root).bound(998), 998);
   write("/sys/fs/cgroup/cpu.max", "100000 100000");
@@ -103,6 +104,26 @@ TEST_F(CpuQuota, BoundsOnlyTheCountsThatNobodyAskedFor) {
   ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
   for (const int count : {CPU_COUNT(&allowed), 499, 998}) EXPECT_EQ(quota.bound(count), 1) << count;
   EXPECT_EQ(quota.bound(997), 997);
+}
+
+TEST_F(CpuQuota, FindsTheSlowCoresAmongThoseAllowed) {
+  for (int cpu = 0; cpu < 998; ++cpu)
+    write("/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list", std::to_string(cpu));
+  write("/sys/devices/system/cpu/online", "0-997");
+  EXPECT_EQ(detail::read_cores(root).slow_cores, 0);
+  write("/sys/devices/cpu_atom/cpus", std::to_string(sched_getcpu()) + ",996-997");
+  const detail::Cores cores = detail::read_cores(root);
+  EXPECT_EQ(cores.slow_cores, 1);
+  EXPECT_EQ(cpus(), cores.allowed_cores - 1);
+}
+
+TEST(HybridCpu, SlowCoresAreUsedOnlyIfThereAreTwiceAsMany) {
+  const auto useful = [](int fast, int slow) {
+    return detail::useful_threads({.allowed_cores = fast + slow, .slow_cores = slow});
+  };
+  EXPECT_EQ(useful(4, 4), 4);
+  EXPECT_EQ(useful(6, 8), 6);
+  for (const int no_limit : {useful(8, 0), useful(2, 8), useful(8, 16), useful(0, 4)}) EXPECT_EQ(no_limit, 0);
 }
 
 }  // namespace

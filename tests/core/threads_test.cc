@@ -1,7 +1,6 @@
 #include "tilewright/threads.h"
 
-#include <omp.h>
-
+#include <atomic>
 #include <numeric>
 #include <thread>
 
@@ -10,6 +9,10 @@
 #include "support/problems/any.h"
 #include "support/refusal.h"
 #include "tilewright/tasks.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
 
 namespace tilewright::test {
 namespace {
@@ -22,6 +25,31 @@ TEST(Threads, DefaultCountCanBeSetAndRestored) {
   EXPECT_EQ(Threads(1).count(), 1);
   set_num_threads(0);
   EXPECT_EQ(num_threads(), own);
+}
+
+TEST(Threads, ASuggestedCountHoldsOnItsOwnThreadUnlessOneIsSet) {
+  const int own = num_threads();
+  std::jthread([&] {
+    suggest_num_threads(own + 5);
+    suggest_num_threads(0);
+    EXPECT_EQ(num_threads(), own + 5);
+    set_num_threads(1);
+    EXPECT_EQ(num_threads(), 1);
+    set_num_threads(0);
+  }).join();
+  EXPECT_EQ(num_threads(), own);
+}
+
+TEST(Threads, ASlowThreadLeavesItsTasksToTheOthers) {
+  std::atomic<int> done = 0;
+  run_tasks(
+      100,
+      [&](std::int64_t task) {
+        while (task == 50 && done < 99) std::this_thread::yield();
+        ++done;
+      },
+      Threads(2));
+  EXPECT_EQ(done, 100);
 }
 
 TEST(Threads, RefusesCountsOutOfRange) {
@@ -109,6 +137,7 @@ TEST(Threads, OnePlanRunsOnManyThreadsAtOnce) {
   });
 }
 
+#ifdef _OPENMP
 TEST(Threads, CallsMayComeFromInsideAnOpenMpRegion) {
   const int levels = omp_get_max_active_levels();
   for (const int nesting : {1, 2}) {
@@ -120,6 +149,7 @@ TEST(Threads, CallsMayComeFromInsideAnOpenMpRegion) {
   }
   omp_set_max_active_levels(levels);
 }
+#endif
 
 }  // namespace
 }  // namespace tilewright::test

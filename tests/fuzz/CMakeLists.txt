@@ -8,7 +8,7 @@ target_compile_options(fuzz_configs PUBLIC ${fuzzer_coverage})
 add_executable(plan_fuzzer EXCLUDE_FROM_ALL plan_fuzzer.cc)
 target_link_libraries(plan_fuzzer PRIVATE fuzz_configs)
 
-if(TILEWRIGHT_COMPAT)
+if(TARGET tilewright_acl)
   add_executable(aclnn_fuzzer EXCLUDE_FROM_ALL aclnn_fuzzer.cc)
   target_link_libraries(aclnn_fuzzer PRIVATE fuzz_configs tilewright::acl)
 endif()

@@ -40,13 +40,18 @@ def plain(model):
     return onnxruntime.InferenceSession(model, options(4), providers=["CPUExecutionProvider"])
 
 
+def log_of(capfd):
+    """On Windows, ONNX Runtime writes UTF-16."""
+    return capfd.readouterr().err.replace("\0", "")
+
+
 class Ours:
     """A session with the provider, and what that said of it."""
 
     def __init__(self, capfd, model, severity=1, threads=2, **settings):
         capfd.readouterr()
         self.session = tw.onnxruntime.session(model, options(severity, threads), **settings)
-        self.log = capfd.readouterr().err
+        self.log = log_of(capfd)
         counts = re.search(r"Tilewright claims (\d+) of (\d+) nodes, in (\d+) part", self.log)
         self.claimed, self.nodes, self.parts = map(int, counts.groups()) if counts else (0, 0, 0)
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from onnx_support import Ours, assert_same, model_of, node, noise, options, plain, small_net
+from onnx_support import Ours, assert_same, log_of, model_of, node, noise, options, plain, small_net
 
 import tilewright as tw
 
@@ -34,6 +34,7 @@ def test_runs_at_the_same_time_and_on_any_threads_give_the_same_bits(capfd, rng)
         assert all(map(np.array_equal, pool.map(Ours(capfd, model, threads=3).run, inputs), expected))
 
 
+@pytest.mark.linux
 def test_it_starts_no_threads_of_its_own(capfd, rng):
     ours = Ours(capfd, small_net(rng), threads=4)
     before = {path.name for path in Path("/proc/self/task").iterdir()}
@@ -95,7 +96,7 @@ def test_the_log_says_why_a_convolution_is_left(capfd, rng):
 def test_options_reach_the_plan(capfd, rng, settings, is_winograd, is_packed):
     model, inputs = small_net(rng, channels=(32, 32)), {"x": noise(rng, 1, 32, 16, 16, 16)}
     assert_same(Ours(capfd, model, severity=0, **settings).run(inputs), plain(model).run(None, inputs))
-    plan = capfd.readouterr().err
+    plan = log_of(capfd)
     assert is_winograd in (None, "winograd" in plan)
     assert is_packed == (float(re.search(r"([\d.]+) MB of packed weights", plan)[1]) > 0)
 
@@ -117,7 +118,7 @@ def test_session_options_serve_again(capfd, rng):
     chosen.add_session_config_entry("ep.tilewrightexecutionprovider.threads", "4")
     for _ in range(2):
         tw.onnxruntime.session(model, chosen)
-    assert capfd.readouterr().err.count("Tilewright claims 4 of 4") == 2
+    assert log_of(capfd).count("Tilewright claims 4 of 4") == 2
 
 
 def test_a_shape_that_does_not_fit_is_an_error_and_the_session_goes_on(capfd, rng):
@@ -145,6 +146,7 @@ class Heap(ctypes.Structure):
     )
 
 
+@pytest.mark.linux
 def test_a_thousand_sessions_leak_nothing(rng):
     model, inputs = small_net(rng), {"x": noise(rng, 1, 2, 16, 16, 16)}
 
@@ -162,6 +164,7 @@ def test_a_thousand_sessions_leak_nothing(rng):
     assert held_after(1000) - before < 300_000
 
 
+@pytest.mark.linux
 def test_the_library_exports_two_names_and_needs_neither_host():
     path = tw.onnxruntime.get_library_path()
     names = subprocess.check_output(["nm", "--dynamic", "--defined-only", "--just-symbols", path], text=True)

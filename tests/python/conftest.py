@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,11 @@ pytest.register_assert_rewrite("command", "support")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail where a test or a file would be skipped")
+
+
+def pytest_collection_modifyitems(items):
+    if sys.platform != "linux":
+        items[:] = [item for item in items if not item.get_closest_marker("linux")]
 
 
 def fail_a_skip(report, config):

@@ -136,6 +136,7 @@ def test_the_thread_count_does_not_change_the_bits(rng):
 
 
 @pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.linux
 def test_a_forked_child_can_run_operators():
     a = ones(512, 512)
 

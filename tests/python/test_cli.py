@@ -3,7 +3,6 @@
 import inspect
 import math
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -78,7 +77,7 @@ def test_no_arguments_give_the_help(command):
         ("plan mlp 2x3 4x3 int8:3x4", 1, "mlp: second: an int8 weight needs quant_scale"),
         ("bench --only (", 2, "--only"),
         ("bench --json matmul 2x2 2x2", 2, "go after its name"),
-        ("info 'two\nlines[bold]\x1b.npy'", 1, r"^two\\nlines\[bold\]\\x1b.npy: No such file"),
+        ("info 'two\nlines[bold]\x1b.npy'", 1, r"^two\\nlines\[bold\]\\x1b.npy: \w"),
     ],
 )
 def test_an_error_is_one_line(line, status, cause):
@@ -120,6 +119,7 @@ def test_plan_of_a_convolution():
     assert re.search(r"Algorithm: winograd .*\nTiles: .* channels\nWorkspace: least [\d.]+ .iB, most [\d.]+ .iB", text)
 
 
+@pytest.mark.linux
 def test_plan_takes_no_memory_and_reads_no_values():
     np.lib.format.open_memmap("x.npy", "w+", "float32", (1, 32, 1024, 1024, 1024))  # 128 GiB, all of it a hole
     huge, small = (facts(f"plan conv3d {x} 32x32x3x3x3 --padding same") for x in ("x.npy", "1x32x64x64x64"))
@@ -193,6 +193,7 @@ def test_bench_says_what_it_did_not_do():
     assert "agree" not in text
 
 
+@pytest.mark.linux
 def test_bench_past_the_memory_is_an_error():
     assert "not enough memory" in error_of(spawn("bench matmul 20000x1 1x20000", memory_cap(200)))
 
@@ -221,9 +222,10 @@ def test_demo_fails_on_a_wrong_result(monkeypatch, factor):
     assert "1 of 2 results differ" in done.stderr
 
 
+@pytest.mark.linux
 def test_a_terminal_shows_progress_with_names_as_they_are():
     np.save("[red]x.npy", ones(2, 2))
-    screen, terminal = pty.openpty()
+    screen, terminal = os.openpty()
     command = [sys.executable, "-m", "tilewright", "run", "matmul", "[red]x.npy", "[red]x.npy", "-o", "y.npy"]
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:

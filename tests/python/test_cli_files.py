@@ -169,6 +169,7 @@ def errors_under_a_memory_cap(locations):
     return done.stderr.splitlines()
 
 
+@pytest.mark.linux
 def test_bad_files_are_refused_by_name_under_a_memory_cap():
     locations = [put(ending, content, name) for name, (ending, content, _) in BAD.items()]
     for line, (name, (_, _, cause)) in zip(errors_under_a_memory_cap(locations), BAD.items(), strict=True):
@@ -176,6 +177,7 @@ def test_bad_files_are_refused_by_name_under_a_memory_cap():
     assert not Path("unpickled").exists()
 
 
+@pytest.mark.linux
 def test_honest_files_past_the_limits_are_refused_under_a_memory_cap():
     causes = {}
     for name, start, size, cause in [
@@ -192,11 +194,11 @@ def test_honest_files_past_the_limits_are_refused_under_a_memory_cap():
         assert re.match(f"error: {name}.*{cause}", line)
 
 
-@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo])
+@pytest.mark.parametrize("make", ["mkdir", pytest.param("mkfifo", marks=pytest.mark.linux)])
 @pytest.mark.parametrize("line", ["convert odd.npy y.npy", "convert x.npy odd.npy --force"])
 def test_only_regular_files_are_used(make, line):
     np.save("x.npy", VALUES)
-    make("odd.npy")
+    getattr(os, make)("odd.npy")
     assert error_of(call(line)) == "odd.npy: it is not a regular file"
 
 

@@ -230,6 +230,7 @@ def test_an_output_may_be_replaced():
 
 
 @pytest.mark.parametrize("suffix", ["npy", "safetensors"])
+@pytest.mark.linux
 def test_permissions_and_links_are_kept(suffix):
     np.save("x.npy", ones(2))
     old, link = Path(f"old.{suffix}"), Path(f"link.{suffix}")
@@ -243,6 +244,7 @@ def test_permissions_and_links_are_kept(suffix):
 
 
 @pytest.mark.parametrize("suffix", ["npy", "npz", "safetensors", "bin"])
+@pytest.mark.linux
 def test_a_write_that_fails_leaves_the_old_output(suffix):
     np.save("x.npy", ones(100_000))
     Path(f"y.{suffix}").write_text("precious")
@@ -266,7 +268,30 @@ def test_a_signal_during_the_write_leaves_the_old_output(number):
     assert snapshot() == before
 
 
+@pytest.mark.linux
 def test_a_result_past_the_memory_is_an_error():
     np.savez("in.npz", a=ones(20_000, 1), b=ones(1, 20_000))
     assert "not enough memory" in error_of(spawn("run matmul in.npz:a in.npz:b -o y.npy", memory_cap(200)))
     assert os.listdir() == ["in.npz"]
+
+
+def test_names_with_spaces_and_letters_that_the_terminal_lacks():
+    os.mkdir("Müller 扫描")
+    np.save("Müller 扫描/é x.npy", ones(2))
+    done = spawn("convert 'Müller 扫描/é x.npy' 'Müller 扫描/结果.safetensors'", PYTHONIOENCODING="ascii")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "\\u7ed3\\u679c.safetensors" in done.stdout
+    assert [values.tolist() for values in load_file("Müller 扫描/结果.safetensors").values()] == [[1, 1]]
+
+
+def test_an_output_that_is_open_elsewhere_is_replaced_or_left_whole():
+    np.save("x.npy", ones(4))
+    Path("y.npy").write_text("precious")
+    before = snapshot()
+    with open("y.npy") as other:
+        done = call("convert x.npy y.npy --force")
+        assert other.read() == "precious"
+    if os.name == "nt":
+        assert (error_of(done), snapshot()) == ("y.npy: it cannot be replaced; is it open in a program?", before)
+    else:
+        assert np.load("y.npy").tolist() == [1] * 4

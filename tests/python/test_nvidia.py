@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.linux
+
 NAMES = ["libcudart.so.99", "libcublasLt.so.99", "libcudnn.so.99"]
 
 

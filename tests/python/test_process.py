@@ -59,6 +59,7 @@ def test_threads_share_plans_while_others_evict_them_and_change_the_count(rng):
         assert all(pool.map(work, range(120)))
 
 
+@pytest.mark.linux
 def test_a_fork_while_other_threads_are_in_operators():
     script = """
         import warnings
@@ -77,6 +78,7 @@ def test_a_fork_while_other_threads_are_in_operators():
     assert run_script(script) == ["0"] * 10
 
 
+@pytest.mark.linux
 def test_a_first_import_in_a_child_whose_parent_used_openmp():
     fork = """
         import ctypes, os, signal
@@ -95,6 +97,7 @@ def test_a_first_import_in_a_child_whose_parent_used_openmp():
     assert run_script(script, before=textwrap.dedent(fork), PYTHONWARNINGS="ignore") == ["2"]
 
 
+@pytest.mark.linux
 def test_a_child_ends_with_the_thread_that_forked():
     script = """
         def fork():
@@ -115,12 +118,14 @@ def test_a_child_ends_with_the_thread_that_forked():
 ONE_CORE = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
 
 
+@pytest.mark.linux
 def test_the_default_thread_count_follows_the_affinity(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert run_script("check(); print(tw.get_num_threads())", before=ONE_CORE) == ["1"]
 
 
 @pytest.mark.parametrize("environment", [{}, {"OMP_THREAD_LIMIT": "2"}, {"OMP_DYNAMIC": "true"}])
+@pytest.mark.linux
 def test_more_threads_than_cores_or_than_openmp_grants(environment):
     assert run_script(ONE_CORE, "tw.set_num_threads(8); check(); check(); print('done')", **environment) == ["done"]
 
@@ -161,6 +166,7 @@ def test_operators_run_while_the_interpreter_ends():
         pytest.param("tw.set_num_threads(1024); tw.matmul(wide[:64], wide, out=out)", id="workspace"),
     ],
 )
+@pytest.mark.linux
 def test_an_allocation_that_fails_is_a_memory_error(call):
     prepare = """
         tw.set_num_threads(1)
@@ -178,6 +184,7 @@ def test_an_allocation_that_fails_is_a_memory_error(call):
     assert run_script(prepare, memory_cap(32), attempt) == ["refused", "True", "0"]
 
 
+@pytest.mark.linux
 def test_100000_calls_with_changing_shapes_leave_memory_flat():
     script = """
         import ctypes, gc, pathlib, resource

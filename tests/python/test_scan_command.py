@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from command import call, error_of, spawn, succeed
+from command import MISSING, call, error_of, spawn, succeed
 from scan_support import QUICK, read, segment, voxels, write_model, write_scan
 from torch_support import THIRD_PARTY_WARNINGS
 
@@ -36,10 +36,10 @@ def write_scans(*names):
         ("-i in -o out -m nowhere", 1, "nowhere: there is no such model folder"),
         ("-i in -o out -m model", 1, "fold_1: this fold is missing; choose with -f from 0"),
         (f"-i in -o out {QUICK} -chk best.pth", 1, "checkpoint is missing; choose with -chk from checkpoint_final.pth"),
-        (f"-i nowhere.nii -o out {QUICK}", 1, "nowhere.nii: No such file"),
+        (f"-i nowhere.nii -o out {QUICK}", 1, f"nowhere.nii: {MISSING}"),
         (f"-i model -o out {QUICK}", 1, "it holds no scan named like NAME_0000.nii.gz"),
         (f"-i in -o out.nii.gz {QUICK}", 1, "-i is a folder"),
-        (f"-i in -o model/plans.json/out {QUICK}", 1, "cannot write in this folder: Not a directory"),
+        (f"-i in -o model/plans.json/out {QUICK}", 1, "out: cannot write in this folder: "),
         (f"-i in/a_0000.nii.gz -o in/a_0000.nii.gz {QUICK}", 1, "it is also an input"),
         (f"-i in/a_0000.nii.gz -o a.nii --preview a.nii {QUICK}", 1, "two outputs have this name"),
         (f"-i in/a_0000.nii.gz in/a_0000.nii.gz -o out {QUICK}", 1, "the model takes 1 channel, and -i names 2"),
@@ -72,7 +72,9 @@ def test_a_format_that_the_writer_lacks():
 
 def test_a_single_file_keeps_a_number_in_its_name():
     write_model()
-    assert succeed(f"segment -i {write_scan('liver_0003.nii')} -o out {QUICK}").stdout == "out/liver_0003.nii.gz\n"
+    assert (
+        succeed(f"segment -i {write_scan('liver_0003.nii')} -o out {QUICK}").stdout == f"out{os.sep}liver_0003.nii.gz\n"
+    )
 
 
 def test_a_cascade_needs_its_previous_stage():
@@ -80,7 +82,7 @@ def test_a_cascade_needs_its_previous_stage():
     write_scans("a")
     assert "needs the labels from its previous stage" in error_of(call(f"segment -i in -o out {QUICK}"))
     error = error_of(call(f"segment -i in -o out {QUICK} -prev_stage_predictions model"))
-    assert error.startswith("model/a.nii.gz: No such file")
+    assert error.startswith(f"model{os.sep}a.nii.gz: {MISSING}")
 
 
 def test_bad_scans_do_not_stop_a_folder():
@@ -121,7 +123,7 @@ def test_a_model_by_its_dataset(monkeypatch, folder):
     monkeypatch.setenv("nnUNet_results", str(folder / "results"))
     write_scans("a")
     done = succeed("segment -i in -o out -d 7 -c 3d_fullres -f all --disable_tta")
-    assert (done.stdout, labels_in("out")) == ("out/a.nii.gz\n", ["a"])
+    assert (done.stdout, labels_in("out")) == (f"out{os.sep}a.nii.gz\n", ["a"])
     assert "100%" in done.stderr
     assert "<00:00" in done.stderr
 
@@ -135,6 +137,7 @@ def test_the_preview_keeps_names_as_text():
     assert np.mean(np.abs(picture[..., 0] - picture[..., 2]) > 40) > 0.05
 
 
+@pytest.mark.linux
 def test_an_interrupt_leaves_the_old_output_and_nothing_else(monkeypatch, request):
     from tilewright.scan import _nifti
 
@@ -172,6 +175,7 @@ main([sys.argv[1], "--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0
 
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.linux
 def test_a_cluster_outlives_a_worker():
     import distributed
 

@@ -212,7 +212,7 @@ def work(fast, x):
     return fast(x).numpy()
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.linux), "spawn"])
 def test_workers(fast, method):
     x = noise(1, 2, 16, 32, 32)
     expected = fast(x)

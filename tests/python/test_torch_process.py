@@ -33,6 +33,7 @@ def run_script(*parts):
 
 
 @pytest.mark.parametrize("imports", ["import torch, tilewright as tw", "import tilewright as tw, torch"])
+@pytest.mark.linux
 def test_pytorchs_count_holds_in_every_thread_until_ours_is_set(imports):
     script = """
         torch.set_num_threads(1)
@@ -47,6 +48,7 @@ def test_pytorchs_count_holds_in_every_thread_until_ours_is_set(imports):
     assert run_script(imports, USE, script) == ["0", "5", "3", "5", "5"]
 
 
+@pytest.mark.linux
 def test_a_count_that_pytorch_keeps_in_another_runtime():
     script = """
         import torch
@@ -57,6 +59,7 @@ def test_a_count_that_pytorch_keeps_in_another_runtime():
     assert run_script(USE, script) == ["4"]
 
 
+@pytest.mark.linux
 def test_a_first_import_in_a_child_whose_parent_used_pytorchs_threads():
     script = """
         import torch

@@ -1,11 +1,9 @@
 #include "support/differential.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 
 #include "support/compare.h"
@@ -14,13 +12,28 @@ namespace tilewright::test {
 namespace {
 
 std::string crash_text;
+#ifdef _WIN32
+constexpr std::array crash_signals{SIGSEGV, SIGFPE, SIGILL, SIGABRT};
+std::array<void (*)(int), NSIG> outer_actions;
+
+void catch_signal(int signal, void (*handler)(int)) { outer_actions[signal] = std::signal(signal, handler); }
+void restore_signal(int signal) { std::signal(signal, outer_actions[signal]); }
+#else
 constexpr std::array crash_signals{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
 std::array<struct sigaction, NSIG> outer_actions;
 
+void catch_signal(int signal, void (*handler)(int)) {
+  struct sigaction action {};
+  action.sa_handler = handler;
+  sigaction(signal, &action, &outer_actions[signal]);
+}
+void restore_signal(int signal) { sigaction(signal, &outer_actions[signal], nullptr); }
+#endif
+
 /// On return the fault happens again, and meets the outer handler: the default one or a sanitizer's.
 void print_crash(int signal) {
-  [[maybe_unused]] const auto written = write(STDERR_FILENO, crash_text.data(), crash_text.size());
-  sigaction(signal, &outer_actions[signal], nullptr);
+  std::fputs(crash_text.c_str(), stderr);
+  restore_signal(signal);
 }
 
 int setting(const char* name, int otherwise) {
@@ -39,7 +52,7 @@ std::uint64_t hash_of_test_name() {
 }
 
 std::string reproducer(int seed) {
-  return "TILEWRIGHT_TEST_SEED=" + std::to_string(seed) + " " + program_invocation_name +
+  return "TILEWRIGHT_TEST_SEED=" + std::to_string(seed) + " " + testing::internal::GetArgvs()[0] +
          " --gtest_filter=" + current_test().test_suite_name() + "." + current_test().name();
 }
 
@@ -56,7 +69,7 @@ Threads draw_threads(Random& random) {
 }
 
 std::string describe(const Call& call) {
-  return std::to_string(call.threads.count()) + (call.threads.parallel_for() ? " caller's" : " OpenMP") +
+  return std::to_string(call.threads.count()) + (call.threads.parallel_for() ? " caller's" : " default") +
          " threads, workspace " + (call.workspace ? std::to_string(call.workspace->size()) : "its own") +
          (call.packed ? ", packed" : "");
 }
@@ -107,9 +120,7 @@ void run_variant(Problem& problem, const Planned& planned, const Variant& varian
 
 Trace::Trace(const std::string& text) : scoped_(__FILE__, __LINE__, text), outer_length_(crash_text.size()) {
   if (crash_text.empty()) {
-    struct sigaction action {};
-    action.sa_handler = print_crash;
-    for (const int signal : crash_signals) sigaction(signal, &action, &outer_actions[signal]);
+    for (const int signal : crash_signals) catch_signal(signal, print_crash);
   }
   crash_text += text + "\n";
 }
@@ -117,7 +128,7 @@ Trace::Trace(const std::string& text) : scoped_(__FILE__, __LINE__, text), outer
 Trace::~Trace() {
   crash_text.resize(outer_length_);
   if (!crash_text.empty()) return;
-  for (const int signal : crash_signals) sigaction(signal, &outer_actions[signal], nullptr);
+  for (const int signal : crash_signals) restore_signal(signal);
 }
 
 void for_each_seed(int cases, const std::function<void(Random&)>& body) {

@@ -1,6 +1,7 @@
 """The `tilewright` command."""
 
 import atexit
+import io
 import os
 import signal
 import sys
@@ -97,6 +98,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     statuses: list[int] = []
     if arguments is None:
         atexit.register(leave_quickly, statuses)  # It runs after the handlers of all that a command imports.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # On Windows, a pipe's code page lacks most letters.
     # Python's own handler would wait for the end of an operator. Only writing has anything to clean up.
     with on_signals(signal.SIG_DFL, signal.SIGINT):
         statuses.append(execute(arguments))

@@ -16,6 +16,7 @@ from tokenize import TokenError
 from typing import IO, Literal, TypeAlias
 
 import numpy as np
+import psutil
 import safetensors
 
 from tilewright._cli.notation import (
@@ -60,7 +61,7 @@ class StoredTensor:
 
     def load(self) -> Array:
         """The values, row-major and in native byte order, so that how they were stored cannot change a result."""
-        size, memory = self.type.nbytes, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        size, memory = self.type.nbytes, psutil.virtual_memory().total
         with blaming(self.location), self.open() as file, progress(f"Reading {self.location}", size) as report:
             if size > memory:
                 raise ValueError(f"{self.type} takes {format_bytes(size)}, and this machine has {format_bytes(memory)}")

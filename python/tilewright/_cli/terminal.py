@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn
 
 JSON_VERSION = 1
 
-Threads = Annotated[int, typer.Option("--threads", metavar="N", help="Threads to run on; 0 is OpenMP's own count.")]
+Threads = Annotated[int, typer.Option("--threads", metavar="N", help="Threads to run on; 0 is the default count.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
 Force = Annotated[
     bool, typer.Option("--force", help="Replace the output even if that loses an input or other contents.")
@@ -51,7 +51,8 @@ def on_signals(handler: Any, *numbers: signal.Signals) -> Iterator[None]:
 
 def exiting_on_signals() -> AbstractContextManager[None]:
     """For work that has files to clean up. It ends when the operator that is running has."""
-    return on_signals(lambda number, _: sys.exit(128 + number), signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    endings = (each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"))
+    return on_signals(lambda number, _: sys.exit(128 + number), *endings)
 
 
 @contextmanager

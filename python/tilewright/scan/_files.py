@@ -10,7 +10,6 @@ from typing import Any
 
 import nibabel
 import numpy as np
-import SimpleITK
 from nnunetv2.imageio.nibabel_reader_writer import NibabelIO, NibabelIOWithReorient
 from nnunetv2.imageio.simpleitk_reader_writer import SimpleITKIO, SimpleITKIOWithReorient
 from nnunetv2.imageio.tif_reader_writer import Tiff3DIO
@@ -20,6 +19,7 @@ from tilewright._replacing import replacing
 from tilewright.scan import _nifti
 from tilewright.scan._cases import Outputs
 from tilewright.scan._errors import ScanError, blaming
+from tilewright.scan._itk import SimpleITK
 
 #: These read nothing but the file that they are given, so it may be a copy.
 _STOCK = (NibabelIO, NibabelIOWithReorient, SimpleITKIO, SimpleITKIOWithReorient)
@@ -38,9 +38,8 @@ def _readable(reader: Any, path: Path, folder: Path) -> Path:
             _nifti.write_tidy_copy(path, copy, without_shear=isinstance(reader, SimpleITKIO))
         return copy
     if type(reader) is Tiff3DIO and path.with_suffix(".json").exists():  # It looks for that as if after NAME_0000.
-        (folder / f"{path.stem}.json").symlink_to(path.with_suffix(".json").absolute())
-        (link := folder / f"{path.stem}_0000{path.suffix}").symlink_to(path.absolute())
-        return link
+        shutil.copyfile(path.with_suffix(".json"), folder / f"{path.stem}.json")
+        return Path(shutil.copyfile(path, folder / f"{path.stem}_0000{path.suffix}"))
     return path
 
 

@@ -30,7 +30,7 @@ def _stored_grid(path: Path) -> Grid | None:
         return Grid(header.get_data_shape(), tuple(map(float, header.get_zooms())))
     if not path.name.lower().endswith(ITK_ENDINGS):
         return None
-    import SimpleITK
+    from tilewright.scan._itk import SimpleITK
 
     reader = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))

@@ -1,6 +1,9 @@
 """From a prepared scan to its results, with an nnU-Net model that is loaded once."""
 
+import errno
 import os
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +37,12 @@ def _zeros(shape: Sequence[int], folder: Path | None) -> Array:
     if folder is None:
         return np.zeros(shape, np.float32)
     with blaming(folder), tempfile.TemporaryFile(dir=folder) as file:
-        os.posix_fallocate(file.fileno(), 0, 4 * int(np.prod(shape)))  # A full disk raises here, not as a signal.
+        # A full disk must raise here, and not later as a signal.
+        size = 4 * int(np.prod(shape))
+        if sys.platform == "linux":
+            os.posix_fallocate(file.fileno(), 0, size)
+        elif shutil.disk_usage(folder).free < size:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return np.memmap(file, np.float32, "r+", shape=tuple(shape))
 
 

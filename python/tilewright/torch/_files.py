@@ -6,7 +6,6 @@ and "tilewright.int8", a JSON list of the names of the blocks that run in int8.
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from tilewright._replacing import replacing
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import attach, swin_blocks
 from tilewright.torch._optimize import optimize, require_optimized
@@ -47,13 +47,8 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"save: there is no folder for {path}")
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, "draft")
-        with draft.open("wb") as file:
-            file.write(safetensors.torch.save(tensors, metadata))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.torch.save(tensors, metadata))
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], list[str]]:

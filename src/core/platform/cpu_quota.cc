@@ -1,12 +1,9 @@
 #include "core/platform/cpu_quota.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <limits>
-#include <set>
 #include <sstream>
 
 namespace tilewright::detail {
@@ -61,7 +58,7 @@ double quota_in_mount(const std::string& folder, const std::string& top, const s
   return least;
 }
 
-double least_quota(const std::string& root) {
+[[maybe_unused]] double least_quota(const std::string& root) {
   double least = unlimited;
   std::ifstream mounts(root + "/proc/self/mountinfo");
   for (std::string line; std::getline(mounts, line);) {
@@ -78,23 +75,6 @@ double least_quota(const std::string& root) {
   return least;
 }
 
-std::array<int, 4> count_cpus_and_cores(const std::string& root) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) CPU_ZERO(&allowed);
-  int cpus = 0;
-  std::set<std::string> cores, allowed_cores;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    std::string core;
-    std::ifstream(root + "/sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list") >>
-        core;
-    if (core.empty()) continue;
-    ++cpus;
-    cores.insert(core);
-    if (CPU_ISSET(cpu, &allowed)) allowed_cores.insert(core);
-  }
-  return {CPU_COUNT(&allowed), static_cast<int>(allowed_cores.size()), cpus, static_cast<int>(cores.size())};
-}
-
 }  // namespace
 
 int CpuQuota::bound(int threads) const {
@@ -102,10 +82,21 @@ int CpuQuota::bound(int threads) const {
   return cpus > 0 && unasked ? std::min(threads, cpus) : threads;
 }
 
+int useful_threads(const Cores& cores) {
+  const int fast = cores.allowed_cores - cores.slow_cores;
+  return cores.slow_cores > 0 && cores.slow_cores < 2 * fast ? fast : 0;
+}
+
 CpuQuota read_cpu_quota(const std::string& root) {
-  const double least = least_quota(root);
+  const Cores cores = read_cores(root);
+#ifdef __linux__
+  double least = least_quota(root);
+#else
+  double least = unlimited;
+#endif
+  if (const int useful = useful_threads(cores); useful > 0) least = std::min<double>(least, useful);
   if (least > std::numeric_limits<int>::max()) return {};
-  return {static_cast<int>(std::ceil(least)), count_cpus_and_cores(root)};
+  return {static_cast<int>(std::ceil(least)), {cores.allowed_cpus, cores.allowed_cores, cores.cpus, cores.cores}};
 }
 
 }  // namespace tilewright::detail

@@ -1,0 +1,8 @@
+// Extensions written in Rust, such as safetensors, need this function of Windows 10, which Wine 8 lacks.
+#include <stddef.h>
+
+unsigned char SystemFunction036(void* bytes, unsigned long count);
+
+__declspec(dllexport) int ProcessPrng(void* bytes, size_t count) {
+  return SystemFunction036(bytes, (unsigned long)count);
+}
