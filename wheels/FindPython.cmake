@@ -7,6 +7,7 @@ string(REPLACE . "" digits ${Python_VERSION})
 set(Python_INCLUDE_DIRS ${TARGET_PYTHON}/include $<$<NOT:$<BOOL:${WIN32}>>:${TARGET_PYTHON}/include/python${Python_VERSION}>)
 
 add_executable(Python::Interpreter IMPORTED)
+set_target_properties(Python::Interpreter PROPERTIES IMPORTED_LOCATION ${Python_EXECUTABLE})
 foreach(part Module SABIModule NumPy)
   add_library(Python::${part} INTERFACE IMPORTED)
 endforeach()

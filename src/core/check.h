@@ -1,6 +1,7 @@
 // Errors. Code that finds a fault states the rule and the values; the operator's entry point adds its name.
 #pragma once
 
+#include <new>
 #include <ostream>
 #include <sstream>
 #include <string>
@@ -20,9 +21,9 @@ namespace detail {
 template <class... Parts>
 [[gnu::noinline]] std::string join(const Parts&... parts) {
   std::ostringstream text;
-  // A stream would swallow std::bad_alloc, and a packing key that is cut short could match another.
-  text.exceptions(std::ios::badbit);
   (text << ... << parts);
+  // A stream swallows std::bad_alloc, and a packing key that is cut short could match another.
+  if (text.bad()) throw std::bad_alloc();
   return text.str();
 }
 

@@ -9,6 +9,7 @@
 #include "support/differential.h"
 #include "support/problems/any.h"
 #include "support/problems/conv3d.h"
+#include "tilewright/tasks.h"
 
 namespace {
 
@@ -50,8 +51,16 @@ void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { ope
 namespace tilewright::test {
 namespace {
 
+/// Starting a thread of the library's own pool allocates.
+void start_threads() {
+  const int count = std::max(num_threads(), 2);
+  run_tasks(
+      count, [](std::int64_t) {}, Threads(count));
+}
+
 template <class Action>
 int allocations_in(const Action& action) {
+  start_threads();
   const int before = allocations;
   action();
   return allocations - before;
@@ -91,6 +100,7 @@ TEST(Allocation, NoneInASecondRunOnTheThreadsOwnWorkspace) {
 void fail_each_allocation(const std::function<void()>& action, const std::function<void()>& check) {
   for (int granted = 0;; ++granted) {
     bool thrown = false;
+    start_threads();
     failing = allocations + granted;
     try {
       action();

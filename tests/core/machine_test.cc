@@ -13,6 +13,14 @@
 namespace tilewright::test {
 namespace {
 
+void force(const char* isa) {
+#ifdef _WIN32
+  _putenv_s("TILEWRIGHT_ISA", isa);
+#else
+  setenv("TILEWRIGHT_ISA", isa, 1);
+#endif
+}
+
 using testing::ExitedWithCode;
 
 MatmulConfig product(Isa isa) {
@@ -22,10 +30,10 @@ MatmulConfig product(Isa isa) {
 
 /// Exits with 0 after printing the default and a plan's choice, or with 1 after printing the error.
 [[noreturn]] void report_choice(const std::string& setting) {
-  setenv("TILEWRIGHT_ISA", setting.c_str(), 1);
+  force(setting.c_str());
   try {
     const Isa first = default_isa();
-    setenv("TILEWRIGHT_ISA", "too late", 1);
+    force("too late");
     std::cerr << name_of(first) << "," << name_of(Matmul(product(Isa::automatic)).isa()) << ";";
   } catch (const Error& error) {
     std::cerr << error.what();

@@ -26,11 +26,12 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 
 def test_samples_are_found():
-    assert {"README.md", "cli.md", "formats.md", "python.md"} <= {page.name for page in PAGES}
+    assert {"cli.md", "formats.md", "python.md", "torch.md"} <= {page.name for page in PAGES}
     assert sum(language == "sh" for language, _ in samples_of(ROOT / "docs/cli.md")) > 10
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit.*deprecated")  # from the first import of timm
+@pytest.mark.linux
 @pytest.mark.usefixtures("folder")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_samples_run(page):

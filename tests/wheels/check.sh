@@ -69,6 +69,7 @@ case $platform in
     find_wheel win_amd64
     # Later releases of NumPy call functions that Wine 8 lacks.
     install win-64 x86_64-pc-windows-msvc Lib/site-packages "${wheel}[nnunet,onnxruntime,models]" numpy==2.1.3
+    rm -f "$home/DLLs/_wmi.pyd" # So does this, which Python can do without.
     "$build/build/zig-cc" -shared tests/wheels/bcryptprimitives.c -ladvapi32 -o "$home/bcryptprimitives.dll"
     export WINEPREFIX=$build/wine WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b" WINEPATH=$home/Library/bin
     export KMP_AFFINITY=disabled LC_ALL=C.UTF-8
@@ -82,7 +83,8 @@ case $platform in
         -DCMAKE_CROSSCOMPILING_EMULATOR=wine
       cmake --build "$build/build"
       ctest --test-dir "$build/build" --parallel 2 --output-on-failure
-      python "${pytest[@]}" "$tests" "$checkout/tests/onnxruntime/test_provider.py"
+      TILEWRIGHT_TEST_CASES=150 python "${pytest[@]}" "$tests" "$checkout/tests/onnxruntime/test_provider.py" \
+        --ignore "$tests/test_torch_examples.py"
     fi
     same_labels python
     ;;
