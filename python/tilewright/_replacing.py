@@ -23,7 +23,8 @@ def _replace(draft: Path, target: Path) -> None:
         os.replace(draft, target)
     except PermissionError as error:
         if _ON_WINDOWS:
-            raise PermissionError(error.errno, "it cannot be replaced; is it open in a program?", target) from error
+            cause = "it cannot be replaced; is it read-only, or open in a program?"
+            raise PermissionError(error.errno, cause, target) from error
         raise
 
 
@@ -42,7 +43,8 @@ def replacing(path: Path) -> Iterator[Path]:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        draft.chmod(mode)
+        if not _ON_WINDOWS:
+            draft.chmod(mode)
         _replace(draft, target)
     finally:
         shutil.rmtree(folder, ignore_errors=True)

@@ -292,6 +292,7 @@ def test_an_output_that_is_open_elsewhere_is_replaced_or_left_whole():
         done = call("convert x.npy y.npy --force")
         assert other.read() == "precious"
     if os.name == "nt":
-        assert (error_of(done), snapshot()) == ("y.npy: it cannot be replaced; is it open in a program?", before)
+        assert re.match("y.npy: it cannot be replaced; .* open in a program", error_of(done))
+        assert snapshot() == before
     else:
         assert np.load("y.npy").tolist() == [1] * 4

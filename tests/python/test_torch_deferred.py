@@ -106,7 +106,10 @@ def test_an_interrupt_at_any_line_loses_nothing():
         return y
 
     def tracer(frame, event, _):
-        if "tilewright/torch" not in frame.f_code.co_filename or frame.f_code.co_name in ("privately", "resolve"):
+        if "tilewright/torch" not in frame.f_code.co_filename.replace("\\", "/") or frame.f_code.co_name in (
+            "privately",
+            "resolve",
+        ):
             return None  # A tracer, unlike a signal, can also stop a `with` from leaving.
         if event == "line" and frame.f_code.co_name != "_fill" and next(lines) == stop:
             raise KeyboardInterrupt
@@ -166,7 +169,7 @@ def test_it_is_used_as_any_tensor(name):
     check(net(lambda m, x: USES[name](m.a(x))), X)
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", pytest.param("inductor", marks=pytest.mark.linux)])
 def test_it_is_passed_to_a_compiled_function(backend):
     torch.compiler.reset()
     compiled = torch.compile(lambda y: y.relu() * 2, backend=backend)

@@ -231,6 +231,7 @@ def test_stable_diffusions_vae():
     assert_agree(tw.torch.optimize(vae)(x).sample, vae(x).sample)
 
 
+@pytest.mark.linux
 @torch.no_grad()
 def test_pretrained_resnet_50_on_photographs():
     """It downloads 100 MB from the Hugging Face Hub."""

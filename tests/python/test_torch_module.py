@@ -139,6 +139,7 @@ def test_compile_makes_one_graph(model, fast):
     assert len(operators(graphs[0].graph)) == 5
 
 
+@pytest.mark.linux
 def test_inductor(model, fast):
     compiled = torch.compile(fast.down, fullgraph=True)
     x = noise(1, 8, 4, 4, 4)

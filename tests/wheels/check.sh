@@ -6,7 +6,8 @@
 #   windows         runs the C++ and Python tests under Wine, and compares a scan's labels with those on Linux
 #   macos           checks that it needs only Python and the system
 #
-# It needs micromamba, .venv-torch, and Debian's wine, googletest, qemu-user, libc6-arm64-cross and llvm-14.
+# It needs `make package .venv-torch/stamp`, micromamba, and Debian's wine, googletest, qemu-user, libc6-arm64-cross
+# and llvm-14.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 checkout=$PWD platform=$1 version=$2 quick=${3:-}

@@ -75,7 +75,7 @@ app.command(epilog=examples("demo --threads 1 --only trans_data"))(bench.demo)
 
 def execute(arguments: Sequence[str] | None) -> int:
     try:
-        return app(arguments, prog_name="tilewright", standalone_mode=False) or 0
+        return app(arguments, prog_name="tilewright", standalone_mode=False, windows_expand_args=False) or 0
     except typer.TyperException as error:
         tell("error", error.format_message())
         return error.exit_code

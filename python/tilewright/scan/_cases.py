@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-import tempfile
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -124,7 +124,9 @@ def sort_out(cases: Iterable[Case], numbering: tuple[int, str] | None) -> tuple[
 def make_writable_folder(folder: Path) -> None:
     with blaming(f"{folder}: cannot write in this folder"):
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        # On Windows, tempfile would try other names for ever in a folder that refuses it.
+        (probe := folder / f".tilewright-{secrets.token_hex(6)}").mkdir()
+        probe.rmdir()
 
 
 def describe_job(folder: Path, dataset: Any, plans: Any, arguments: Mapping[str, Any]) -> None:

@@ -14,6 +14,8 @@
 
 #ifdef _WIN32
 #include "core/platform/windows_api.h"
+#else
+#include <dlfcn.h>
 #endif
 
 namespace tilewright::detail {
@@ -29,6 +31,18 @@ void relax() {
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   asm volatile("yield");
+#endif
+}
+
+/// The threads must not outlive their code, which may be in a plugin that the program unloads.
+void keep_library_loaded() {
+#ifdef _WIN32
+  HMODULE module = nullptr;
+  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
+                     reinterpret_cast<LPCWSTR>(&idle_life), &module);
+#else
+  Dl_info library;
+  if (dladdr(&idle_life, &library) != 0) dlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 #endif
 }
 
@@ -65,6 +79,7 @@ class alignas(cache_line) Helper {
   bool change(State from, State to) { return state_.compare_exchange_strong(from, to); }
 
   bool start() {
+    keep_library_loaded();
     try {
       std::thread([this] { serve(); }).detach();
       return true;
@@ -123,16 +138,6 @@ Helper* helper_at(std::size_t index) {
   std::unique_ptr<Helper> made(new (std::nothrow) Helper);
   return helpers[index].compare_exchange_strong(known, made.get()) ? made.release() : known;
 }
-
-#ifdef _WIN32
-// The threads must not outlive their code. On Linux the linker sees to that, and macOS keeps any library with
-// thread-local variables.
-[[maybe_unused]] const bool is_pinned = [] {
-  HMODULE module = nullptr;
-  return GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_PIN,
-                            reinterpret_cast<LPCWSTR>(&helpers), &module) != 0;
-}();
-#endif
 
 }  // namespace
 
