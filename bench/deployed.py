@@ -1,14 +1,15 @@
 """Video VAEs, 2-D networks and Swin V2 against PyTorch: speed, peak memory, and the share of the time left in PyTorch.
 
-Each way to run a model has a process of its own, and they run one after the other. `make bench-deployed` calls this.
+Each way to run a model has a process of its own. `make bench-deployed` calls this.
 """
 
 import argparse
 import multiprocessing
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +27,8 @@ IMAGES = {
 }
 WAYS = {"pytorch": None, "default": {}, "frozen": {"freeze": True, "inplace": True}}
 SECONDS = 2
+#: For the images' models, the processes take turns for this long, so that all meet the machine's quiet moments.
+SECONDS_IN_TURNS = 15
 
 
 class Outcome(NamedTuple):
@@ -33,6 +36,18 @@ class Outcome(NamedTuple):
     peak_bytes: int
     outside: float  #: the share of the time that is not Tilewright's
     result: Any
+
+
+#: In a model's process, the call that run() has timed.
+_last: list[Callable[[], Any]] = []
+
+
+def run_again() -> float:
+    time.sleep(0.05)  # until the threads of the process before have stopped spinning
+    with torch.inference_mode():
+        start = time.perf_counter()
+        _last[0]()
+        return time.perf_counter() - start
 
 
 def run(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) -> Outcome:
@@ -43,6 +58,7 @@ def run(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) ->
 
         model = tilewright.torch.optimize(model, **options)
     call, times = model.decode if name in VAES else model, list[float]()
+    _last.append(lambda: call(x))
     with torch.inference_mode():
         while not times or (sum(times[1:]) < SECONDS and times[0] < 5 * SECONDS):
             start, result = time.perf_counter(), call(x)
@@ -54,10 +70,15 @@ def run(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) ->
     return Outcome(min(times), peak, outside, (result if isinstance(result, torch.Tensor) else result[0]).numpy())
 
 
-def run_alone(name: str, shape: tuple[int, ...], way: str) -> Outcome:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        outcome = pool.submit(run, name, shape, WAYS[way]).result()
-    return outcome._replace(result=torch.from_numpy(outcome.result).double())
+def run_ways(name: str, shape: tuple[int, ...], ways: Sequence[str], seconds_in_turns: float = 0) -> list[Outcome]:
+    with ExitStack() as stack:
+        pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in ways]
+        outcomes = [pool.submit(run, name, shape, WAYS[way]).result() for pool, way in zip(pools, ways, strict=True)]
+        end = time.perf_counter() + seconds_in_turns
+        while time.perf_counter() < end:
+            times = [pool.submit(run_again).result() for pool in pools]
+            outcomes = [each._replace(seconds=min(each.seconds, t)) for each, t in zip(outcomes, times, strict=True)]
+    return [each._replace(result=torch.from_numpy(each.result).double()) for each in outcomes]
 
 
 def latents(name: str, frames: int, side: int) -> tuple[int, ...]:
@@ -66,7 +87,7 @@ def latents(name: str, frames: int, side: int) -> tuple[int, ...]:
 
 
 def row(name: str, shape: tuple[int, ...]) -> list[str]:
-    theirs, ours, frozen = (run_alone(name, shape, way) for way in WAYS)
+    theirs, ours, frozen = run_ways(name, shape, list(WAYS), 0 if name in VAES else SECONDS_IN_TURNS)
     error = max(float((each.result - theirs.result).norm() / theirs.result.norm()) for each in (ours, frozen))
     if not error <= 1e-4:
         raise SystemExit(f"{name}: the result is off by {error:.1e}")
@@ -77,7 +98,7 @@ def row(name: str, shape: tuple[int, ...]) -> list[str]:
 
 def growth(name: str, side: int) -> list[str]:
     shapes = [latents(name, frames, side) for frames in (9, 89)]
-    peaks = [[run_alone(name, shape, way).peak_bytes for shape in shapes] for way in ("pytorch", "frozen")]
+    peaks = [[run_ways(name, shape, [way])[0].peak_bytes for shape in shapes] for way in ("pytorch", "frozen")]
     return [name, *(f"{short / 1e6:.0f} + {(long - short) / 1e6:.0f}" for short, long in peaks)]
 
 
