@@ -95,9 +95,10 @@ lint: .venv/lint.stamp $(ONNXRUNTIME)/stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@printf '%s\n' $(filter-out bench/workers/% src/cuda/nvidia/% examples/cuda.cc examples/onnxruntime/% $(FOREIGN),$(SOURCES)) \
+	@printf '%s\n' $(filter-out bench/workers/% src/cuda/nvidia/% examples/cuda.cc examples/onnxruntime/% tests/wheels/% $(FOREIGN),$(SOURCES)) \
 		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD)/lint --quiet
 	$(CLANG_TIDY) --quiet examples/onnxruntime/run_model.cc -- -std=c++17 -isystem $(ONNXRUNTIME)/include/onnxruntime/core/session
+	$(CLANG_TIDY) --quiet tests/wheels/*.c -- --target=x86_64-windows-gnu
 	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY='$(CLANG_TIDY)'
 
 format: .venv/lint.stamp

@@ -100,7 +100,7 @@ def test_blocks_in_a_graph_between_layers_whose_channels_come_first(rng, version
 def test_a_graph_names_a_block_that_does_not_fit(rng):
     graph = tw.Graph()
     graph.output(graph.swin_block(graph.input((1, 5, 24)), **packed(block_layers(rng)), heads=3, size=2, window=2))
-    with pytest.raises(ValueError, match="node 'swin_block 1': .*x must"):
+    with pytest.raises(ValueError, match=r"node 'swin_block 1': .*x must"):
         tw.Network(graph)
 
 

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import stat
 import warnings
 import zipfile

@@ -89,8 +89,7 @@ def packed_layers(weights: Weights, cache: Cache) -> tuple[tw.Layer, ...]:
 class Packed:
     """All that a block takes from its weights. Nothing in it changes."""
 
-    layers: Sequence[tw.Layer]
-    arguments: Mapping[str, Any]
+    arguments: Mapping[str, Any]  #: of tw.swin_block
 
     @staticmethod
     def of(weights: Weights, attention: Attention, cache: Cache) -> Packed:
@@ -104,7 +103,7 @@ class Packed:
                 pairs = (_norm(weights.norms[at], weights.norms[at + 1], 0, weights.matrices[0]) for at in (0, 2))
                 norms = torch.stack([pair[name].float() for pair in pairs for name in ("gamma", "beta")])
                 arguments |= {"head_scales": tw.constant(weights.head_scales), "norms": norms, "eps": weights.eps}
-            return Packed(layers, arguments)
+            return Packed(arguments | dict(zip(LAYERS, layers, strict=True)))
 
         # The layers are new whenever a norm has changed.
         layers = packed_layers(weights, cache)
@@ -120,11 +119,11 @@ def swin_block(
 ) -> Tensor:
     packed = Packed.of(weights, attention, cache)
     options = _options(attention, activation)
-    return tw.swin_block(x.contiguous(), *packed.layers, **packed.arguments, **options, observe=observe)
+    return tw.swin_block(x.contiguous(), **packed.arguments, **options, observe=observe)
 
 
 def _add(graph: tw.Graph, value: tw.Value, packed: Packed, *options: tuple[str, Any]) -> tw.Value:
-    return graph.swin_block(value, *packed.layers, **packed.arguments, **dict(options))
+    return graph.swin_block(value, **packed.arguments, **dict(options))
 
 
 def block_step(x: Node, weights: Weights, attention: Attention, activation: Any, source: Source, cache: Cache) -> Step:
