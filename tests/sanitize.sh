@@ -29,8 +29,9 @@ if [[ $mode == fuzz ]]; then
       -print_final_stats=1 -artifact_prefix="$build/$name-" "${@:3}" "$build/corpus/$name"
   done
 else
-  compile "$mode" differential_test threads_test acl_runtime_test
+  compile "$mode" differential_test threads_test pool_test acl_runtime_test
   TILEWRIGHT_TEST_CASES=${TILEWRIGHT_TEST_CASES:-2000} "$build/tests/differential_test" --gtest_brief=1
   TILEWRIGHT_TEST_CASES=1 "$build/tests/threads_test" --gtest_brief=1
+  "$build/tests/pool_test" --gtest_brief=1
   "$build/tests/compat/acl_runtime_test" --gtest_brief=1
 fi
