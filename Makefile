@@ -80,7 +80,7 @@ bench-deployed: package .venv-torch/stamp
 bench-scans: package .venv-torch/stamp
 	.venv-torch/bin/python -m bench.scans $(value ARGS)
 
-# ARGS may choose, as in "--platform windows --python 3.12". All twelve take about half an hour.
+# ARGS may choose, as in "--platform windows --python 3.12".
 wheels: .venv/wheels.stamp $(ONNXRUNTIME)/stamp
 	$(BIN)/python wheels/build.py --conda $(CONDA) --onnxruntime $(ONNXRUNTIME)/include/onnxruntime/core/session \
 		--build $(BUILD)/wheels --output dist $(value ARGS)
