@@ -26,7 +26,7 @@ EVERYTHING := -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_EXAMPLES=ON
 INSTALL = -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 PYTEST = OMP_WAIT_POLICY=passive $(1)/bin/pytest --numprocesses $(JOBS) --maxprocesses 4
 
-.PHONY: run segment test test-all onnxruntime test-onnxruntime test-cpp soak bench bench-deployed bench-scans wheels gpu-check lint format clean package everything configure-all
+.PHONY: run segment test test-all test-torch onnxruntime test-onnxruntime test-cpp soak bench bench-deployed bench-scans wheels gpu-check lint format clean package everything configure-all
 .NOTPARALLEL:
 
 run: package
@@ -38,7 +38,9 @@ segment: package .venv-torch/stamp
 test: test-cpp
 	$(call PYTEST,.venv)
 
-test-all: test-cpp .venv-torch/stamp
+test-all: test-cpp test-torch
+
+test-torch: package .venv-torch/stamp
 	$(call PYTEST,.venv-torch) --no-skips
 
 onnxruntime: $(ONNXRUNTIME)/stamp configure-all package

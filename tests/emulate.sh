@@ -8,6 +8,7 @@
 #
 # Emulated floats are hundreds of times slower, so most of the work is left to the differential tester, whose problems
 # are small. TEST names further programs, such as conv3d_winograd; each takes up to two minutes.
+# With BUILD_ONLY=1, `arm` runs nothing.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=$2
@@ -31,6 +32,7 @@ if [[ $1 == arm ]]; then
     -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_PRECOMPILE=ON -DCMAKE_DISABLE_FIND_PACKAGE_GTest=ON \
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DFETCHCONTENT_SOURCE_DIR_GOOGLETEST=/usr/src/googletest
   cmake --build "$build" --parallel "$jobs" --target "${targets[@]/%/_test}"
+  [[ -z ${BUILD_ONLY:-} ]] || exit 0
   export QEMU_LD_PREFIX=/usr/aarch64-linux-gnu
   # From 5000 problems on, the tester also fails if a kernel never ran.
   mapfile -t runs < <(printf 'neoverse-n1:%s:3\n' "${programs[@]}")

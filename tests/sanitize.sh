@@ -5,6 +5,8 @@
 #   sanitize.sh address BUILD   AddressSanitizer and UndefinedBehaviorSanitizer
 #   sanitize.sh thread BUILD    ThreadSanitizer
 #   sanitize.sh fuzz BUILD [LIBFUZZER OPTIONS]   both fuzzers, in the address build; they keep their corpora there
+#
+# With BUILD_ONLY=1 nothing is run.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 mode=$1
@@ -14,11 +16,14 @@ export OMP_WAIT_POLICY=passive UBSAN_OPTIONS=print_stacktrace=1
 export TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1"
 
 # Usage: compile SANITIZER TARGET...
-# Clang's precompiled headers hold paths and times, which a compiler cache would carry to another checkout.
+# Clang's precompiled headers hold paths, which a compiler cache must not carry to another checkout.
 compile() {
+  unset CCACHE_BASEDIR
   cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang-14 -DCMAKE_CXX_COMPILER=clang++-14 \
-    -DCMAKE_BUILD_TYPE=None -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_WERROR=ON -DTILEWRIGHT_SANITIZE="$1"
+    -DCMAKE_BUILD_TYPE=None -DTILEWRIGHT_TESTS=ON -DTILEWRIGHT_WERROR=ON -DTILEWRIGHT_SANITIZE="$1" \
+    -DTILEWRIGHT_PRECOMPILE=ON -DCMAKE_CXX_FLAGS="-Xclang -fno-pch-timestamp"
   cmake --build "$build" --parallel "${JOBS:-$(getconf _NPROCESSORS_ONLN)}" --target "${@:2}"
+  [[ -z ${BUILD_ONLY:-} ]] || exit 0
 }
 
 if [[ $mode == fuzz ]]; then

@@ -144,6 +144,23 @@ void check_plans_at_the_limit() {
   EXPECT_THROW(static_cast<void>(product.pack({&never_read, square})), std::bad_alloc);
 }
 
+TEST(Process, AKernelOfAnyLengthIsPlannedAtOnce) {
+  const auto plan = [] {
+    const int64_t taps = int64_t{1} << 40;
+    for (const int axis : {2, 3, 4}) {
+      Dims one{1, 8, 1, 1, 1}, line = one, kernel{8, 8, 1, 1, 1};
+      line[axis] = kernel[axis] = taps;
+      Size3 padding = 0;
+      padding[axis - 2] = taps - 1;
+      const TensorDesc voxel(f32, one), weight(f32, kernel), output(f32, line);
+      EXPECT_LE(Conv3d({.input = voxel, .weight = weight, .output = output, .padding = padding}).workspace().least,
+                32U << 20);
+      EXPECT_LE(ConvTranspose3d({.input = voxel, .weight = weight, .output = output}).workspace().least, 32U << 20);
+    }
+  };
+  EXPECT_EXIT(exit_after(plan), ExitedWithCode(0), "");
+}
+
 TEST(Process, SizesAtTheLimitArePlannedInLittleMemory) {
   EXPECT_EXIT(exit_after([] { cap_memory(), check_plans_at_the_limit(); }), ExitedWithCode(0), "");
 }

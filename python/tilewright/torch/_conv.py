@@ -38,6 +38,7 @@ def conv_obstacle(module: nn.Module, replaced: bool = False) -> str | None:
 class Convolution(Operator):
     """It reads the module's attributes on every call, and those that the module's own forward reads."""
 
+    purity = "own"
     axes = 3  #: for one that was pickled without its own
     last: tuple[Any, ...] = (None,)  #: what the last call's geometry followed from, and that geometry
 

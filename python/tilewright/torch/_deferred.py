@@ -67,6 +67,7 @@ class Recording:
     def __init__(self) -> None:
         self.lock = threading.RLock()  #: guards the nodes, which link to no other recording's
         self.waiting_bytes = 0
+        self.evaluations = 0  #: how often a value has been asked for
         self.weights: set[int] = set()  #: the ids of those that were used since pending convolutions were last done
         self.settings: Settings | None = None  #: of the last convolution
         self.call = object()  #: stands for it, and keeps nothing alive
@@ -86,6 +87,7 @@ class Recording:
         return [entry.node for entry in self._entries() if entry is not but and entry.base is None]
 
     def evaluate(self, node: Node, out: Tensor | None = None) -> Tensor:
+        self.evaluations += 1
         return evaluate(node, self.held(), out, self.call)
 
     def owns(self, tensor: Tensor) -> bool:
@@ -246,6 +248,7 @@ def _deferred_class(cls: Any) -> type[Tensor]:
 
 def _fill(tensor: Tensor, entry: _Pending) -> None:
     node, recording = entry.node, entry.recording
+    recording.evaluations += 1
     if entry.base is None:
         entry.storage = evaluate_for_caller(
             node, recording.held(but=entry), tensor.stride(), recording.call

@@ -41,6 +41,7 @@ def calls_operators(module: nn.Module) -> bool:
 class Intercepted(Scope, Operator):
     """The forward of a module that calls_operators()."""
 
+    purity = None
     rewritten: Rewritten | None = None
 
     def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:

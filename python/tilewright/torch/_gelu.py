@@ -16,6 +16,8 @@ _LEAST_ELEMENTS = 1 << 16
 class Gelu(Replacement):
     """A deferred input goes to the module's own forward, which records it."""
 
+    purity = "module"
+
     def _takes(self, x: Any) -> bool:
         if torch.compiler.is_compiling() or isinstance(x, Deferred) or Operator.operand_obstacle(x, ()):
             return False

@@ -72,6 +72,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, settings: Settings, c
 
 
 class Linear(Operator):
+    purity = "own"
+
     def describe(self) -> str:
         return "linear"
 

@@ -106,7 +106,7 @@ def copied(tensor: Tensor, inner: int | None) -> Node:
     return Node.of(copy_into(tensor, _new_tensor(tensor.shape, tensor.dtype, inner)), inner)
 
 
-def _reach(starts: Iterable[Node], ends: Iterable[Node] = ()) -> set[Node]:
+def reach(starts: Iterable[Node], ends: Iterable[Node] = ()) -> set[Node]:
     """These nodes and all that they need, back to those that are computed or among `ends`."""
     found, stack, last = set[Node](), list(starts), set(ends)
     while stack:
@@ -118,7 +118,7 @@ def _reach(starts: Iterable[Node], ends: Iterable[Node] = ()) -> set[Node]:
 
 
 def awaits_convolution(node: Node) -> bool:
-    return any(each.step and each.step.source for each in _reach([node]))
+    return any(each.step and each.step.source for each in reach([node]))
 
 
 def _plan(nodes: Sequence[Node], steps: dict[Node, Step], results: dict[Node, Tensor], store: Any) -> tw.Network:
@@ -173,16 +173,16 @@ def evaluate(target: Node, held: Sequence[Node], out: Tensor | None = None, call
     `call` stands for the model's outermost call, whose networks are kept for the next.
     """
     while target.step is not None:
-        reached = _reach([target])
+        reached = reach([target])
         steps = {node: node.step for node in reached if node.step}
         if waiting := [node for node, step in steps.items() if step.is_pytorchs]:
             node = min(waiting, key=_serial)
             node.tensor = steps[node].add(*(evaluate(each, [target, *held], None, call) for each in steps[node].inputs))
             node.step = None
             continue
-        nodes = sorted(reached | _reach(_shrinking(held, steps), steps), key=_serial)
+        nodes = sorted(reached | reach(_shrinking(held, steps), steps), key=_serial)
         steps = {node: node.step for node in nodes if node.step}
-        kept = _reach([target, *held], steps)
+        kept = reach([target, *held], steps)
         results = {
             node: out if node is target and out is not None else _new_tensor(node.shape, node.dtype, node.inner)
             for node in steps
@@ -215,7 +215,7 @@ def _run(nodes: Sequence[Node], steps: dict[Node, Step], results: dict[Node, Ten
 
 def evaluate_for_caller(target: Node, held: Sequence[Node], strides: Sequence[int], call: object) -> Tensor:
     """A tensor with these dense strides and a storage of its own size. `held` leaves out the caller's hold."""
-    is_last_use = target not in _reach(held, [target])
+    is_last_use = target not in reach(held, [target])
     out = torch.empty_strided(target.shape, strides, dtype=target.dtype, device="cpu")
     result = evaluate(target, held, out if is_last_use else None, call)
     fits = all(n == 1 or a == b for n, a, b in zip(target.shape, result.stride(), strides, strict=True))

@@ -144,7 +144,7 @@ def _open_scopes(model: nn.Module, settings: Settings) -> None:
         if KEPT in vars(module) or isinstance(module, torch.jit.ScriptModule):
             continue
         fuses = settings.fuse and any(
-            isinstance(replacement_of(m), Convolution | Intercepted | Watched) for m in module.modules()
+            isinstance(replacement_of(m), Convolution | Intercepted | Watched | SwinBlock) for m in module.modules()
         )
         for method in own_methods(type(module)) if fuses else ():
             is_plain = inspect.isfunction(inspect.getattr_static(module, method)) and method not in vars(module)

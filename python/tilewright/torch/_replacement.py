@@ -6,8 +6,8 @@ It is set on the instance, so the module keeps its class, its attributes and the
 import copy
 import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from tilewright.torch._clock import timed
 from tilewright.torch._deferred import recorded, resolve, this_thread
 from tilewright.torch._derived import Cache
 from tilewright.torch._library import marked_constant
+from tilewright.torch._replay import Tapes, replayed
 from tilewright.torch._settings import Settings
 from tilewright.torch._tensors import as_result_of, have_one_subclass, tensor_obstacle
 
@@ -24,11 +25,17 @@ from tilewright.torch._tensors import as_result_of, have_one_subclass, tensor_ob
 class Replacement:
     settings = Settings()  #: for one that was pickled without its own
     method = "forward"  #: that it replaces
+    #: "own" if its calls follow from the module's state and do nothing else; "module" if they do as the module's do.
+    purity: ClassVar[Literal["own", "module"] | None] = None
 
     def __init__(self, module: nn.Module, name: str, settings: Settings) -> None:
         self.module = module
         self.name = name or type(module).__name__
         self.settings = settings
+
+    @cached_property
+    def tapes(self) -> Tapes:
+        return Tapes()
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -155,6 +162,8 @@ def _in_mode(inference: bool, compute: Callable[[], Tensor]) -> Tensor:
 class Scope(Replacement):
     """The forward of a module with replaced layers inside. They defer their work until the outermost one returns."""
 
+    purity: ClassVar[Literal["own", "module"] | None] = "module"
+
     def __init__(self, module: nn.Module, name: str, settings: Settings, fuse: bool) -> None:
         super().__init__(module, name, settings)
         self.fuse = fuse
@@ -162,9 +171,15 @@ class Scope(Replacement):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.fuse and torch.compiler.is_dynamo_compiling() and self._may_leave_the_compiler():
             return _uncompiled(self, *args, **kwargs)
-        if torch.compiler.is_compiling() or not self.fuse or this_thread.recording:
+        if torch.compiler.is_compiling() or not self.fuse:
             return self.original(*args, **kwargs)
+        if this_thread.recording:
+            return self._record(*args, **kwargs)
         return recorded(partial(self.original, *args, **kwargs))
+
+    @replayed
+    def _record(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.original(*args, **kwargs)
 
     @marked_constant
     def _may_leave_the_compiler(self) -> bool:

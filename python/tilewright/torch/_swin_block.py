@@ -13,6 +13,7 @@ from tilewright.torch._ambient import privately
 from tilewright.torch._clock import timed
 from tilewright.torch._deferred import Recording, this_thread
 from tilewright.torch._library import marked_constant
+from tilewright.torch._modules import IDLE_AT_INFERENCE, has_hooks, short_name
 from tilewright.torch._nodes import Node, Source
 from tilewright.torch._record import new_result, resolve_others
 from tilewright.torch._replacement import Operator, run_now
@@ -32,11 +33,6 @@ _ACTIVATIONS = {
     "transformers.SiLUActivation": "silu",
 }
 _NORMS = ("torch.LayerNorm", "timm.LayerNorm")
-_IDLE_AT_INFERENCE = (
-    *("torch.Identity", "torch.Dropout", "timm.DropPath", "monai.DropPath"),
-    *("torchvision.StochasticDepth", "transformers.DonutDropPath", "transformers.MaskFormerDropPath"),
-    *(f"transformers.{family}DropPath" for family in ("Swin", "Swinv2", "Swin2SR", "DonutSwin", "MaskFormerSwin")),
-)
 
 #: Attributes that each call reads, and that some libraries' own calls change.
 _READ_ON_EACH_CALL = ("training", "window_size", "shift_size")
@@ -53,17 +49,6 @@ class Parts(NamedTuple):
     activation: nn.Module
     positions: nn.Module  #: has the relative position index, and the table or what that is made from
     frame: Sequence[nn.Module]  #: the library's other modules whose work the operator does
-
-
-def short_name(cls: type) -> str:
-    """The package and the class, since libraries move classes between their modules."""
-    return f"{cls.__module__.partition('.')[0]}.{cls.__name__}"
-
-
-def has_hooks(module: nn.Module) -> bool:
-    every = torch.nn.modules.module
-    own = module._forward_hooks or module._forward_pre_hooks
-    return bool(own or every._global_forward_hooks or every._global_forward_pre_hooks)
 
 
 @cache
@@ -161,7 +146,7 @@ class SwinBlock(Probed):
         for _, key, child in self.tree:
             if not known.issuperset(child.children()):
                 raise UnfitError(f"its {key} has a new child")
-            if short_name(type(child)) not in allowed.get(child, _IDLE_AT_INFERENCE):
+            if short_name(type(child)) not in allowed.get(child, IDLE_AT_INFERENCE):
                 raise UnfitError(f"its {key} is a {type(child).__name__}")
         if getattr(activation, "approximate", "none") != "none":
             raise UnfitError("its GELU is an approximation")

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from torch import nn
 
+from tilewright.torch._modules import short_name
 from tilewright.torch._settings import Settings
-from tilewright.torch._swin_block import Probed, UnfitError, short_name
+from tilewright.torch._swin_block import Probed, UnfitError
 from tilewright.torch._swin_libraries import Monai, MonaiStage, OlderTransformers, Timm, Torchvision, Transformers
 from tilewright.torch._swin_version2 import Timm2, Torchvision2, Transformers2
 

@@ -11,9 +11,11 @@ from torch._subclasses import FakeTensor
 
 from tilewright.torch._ambient import privately
 from tilewright.torch._library import marked_constant
+from tilewright.torch._modules import has_hooks, short_name
 from tilewright.torch._replacement import replacement_of
+from tilewright.torch._replay import replayed
 from tilewright.torch._settings import Settings
-from tilewright.torch._swin_block import Parts, Probed, SwinBlock, UnfitError, has_hooks, short_name
+from tilewright.torch._swin_block import Parts, Probed, SwinBlock, UnfitError
 from tilewright.torch._tensors import tensor_obstacle
 
 
@@ -35,6 +37,7 @@ def _probe_size(window: Sequence[int]) -> list[int]:
 class Timm(SwinBlock):
     frame_classes = ("timm.WindowAttention", "timm.Mlp", "torch.Softmax")
     roll_first = True
+    purity = "own"
 
     def find_parts(self) -> Parts:
         block, attention, mlp = self.module, self.module.attn, self.module.mlp
@@ -75,6 +78,7 @@ class Timm(SwinBlock):
         tokens = SwinBlock.skip_path(x).reshape(x.shape[0], -1, x.shape[-1])
         return SwinBlock.skip_path(tokens).reshape(x.shape)
 
+    @replayed
     def __call__(self, x: Tensor) -> Tensor:
         if reason := self.block_obstacle(x, 4) or self._wrong_mask(x):
             return self.fall_back(reason, x)
@@ -86,6 +90,7 @@ class Timm(SwinBlock):
 
 class Torchvision(SwinBlock):
     frame_classes = ("torchvision.ShiftedWindowAttention", "torchvision.ShiftedWindowAttention3d", "torchvision.MLP")
+    purity = "own"
 
     def find_parts(self) -> Parts:
         block, attention, mlp = self.module, self.module.attn, self.module.mlp
@@ -95,6 +100,7 @@ class Torchvision(SwinBlock):
     def probe_arguments(self, generator: torch.Generator) -> tuple[Any, ...]:
         return (self.noise(_probe_size(self.parts.positions.window_size), generator),)
 
+    @replayed
     def __call__(self, x: Tensor) -> Tensor:
         attention = self.parts.positions
         if reason := self.block_obstacle(x, len(attention.window_size) + 2):

@@ -45,7 +45,9 @@ struct LiveTaps {
       whole.outputs[axis] = {0, along.output};
       whole.taps[axis] = {0, along.kernel};
       double all = 0, one = 0;
-      for_each_zone(problem, whole, first_axis_without_zones(problem), [&](const Zone& zone) {
+      // An axis has up to two zones for each tap, and planning must be quick at any size.
+      const std::size_t uncut = along.kernel > 64 ? depth_axis : first_axis_without_zones(problem);
+      for_each_zone(problem, whole, uncut, [&](const Zone& zone) {
         all += real(zone.outputs[axis].size()) * real(zone.taps[axis].size());
         one += real(zone.taps[axis].size());
       });

@@ -1,0 +1,230 @@
+"""Proves that a module's call does nothing but compute from its arguments and its state, and watches that state.
+
+The proof reads bytecode, on every branch. Code may only load and call: it stores nothing but local variables, and each
+name that it loads leads to a submodule, a tensor, a plain value, one of PyTorch's operators, or more such code. What
+operators can still do, such as drawing random numbers or changing a weight, is for the caller to observe.
+"""
+
+import builtins
+import dis
+import inspect
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import chain
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tilewright.torch._modules import GLOBAL_HOOKS, IDLE_AT_INFERENCE, has_hooks, short_name
+from tilewright.torch._strides import SCALARS
+
+_IMPURE_INSTRUCTIONS = ("STORE_", "DELETE_", "IMPORT_", "MAKE_", "YIELD_", "LOAD_NAME", "LOAD_BUILD", "LOAD_SUPER")
+_PURE_CALLABLES = (
+    *(abs, all, any, bool, enumerate, float, int, isinstance, len, list, max, min, range, reversed, sum, tuple, zip),
+    *(AssertionError, NotImplementedError, RuntimeError, TypeError, ValueError),
+    *(Tensor, torch._assert, torch.jit.is_scripting, torch.jit.is_tracing),
+)
+_TENSOR_NAMES = {name for name in dir(Tensor) if not name.startswith(("_", "register_"))} - {"backward", "grad"}
+_MODULE_TABLES = "_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks"
+#: A class may override these, since no call reaches them.
+_NEVER_CALLED = {
+    *("__init__", "__repr__", "__getstate__", "__setstate__", "extra_repr", "reset_parameters", "train"),
+    *("_load_from_state_dict", "load_state_dict", "state_dict"),
+}
+_MISSING = object()
+
+
+class ImpureError(Exception):
+    """There is no proof."""
+
+
+def _require(holds: object) -> None:
+    if not holds:
+        raise ImpureError
+
+
+class _Load(NamedTuple):
+    """A variable and the attributes that are read from it in turn."""
+
+    scope: str  #: "global", "first" for the first argument, or "other" for a value that is not known
+    names: list[str]
+
+
+@lru_cache(maxsize=1024)
+def _loads_of(code: CodeType) -> Sequence[_Load]:
+    _require(not code.co_freevars and not code.co_cellvars)
+    first = code.co_varnames[0] if code.co_argcount else None
+    loads: list[_Load] = []
+    last = None
+    for each in dis.get_instructions(code):
+        kind, last = each.opname, None if each.is_jump_target else last
+        # One instruction may name two variables.
+        variables = each.argval if "_FAST_" in kind and isinstance(each.argval, tuple) else (each.argval,)
+        if kind.startswith("STORE_FAST"):
+            first = None if first in variables else first
+            last = None
+        elif kind in ("LOAD_ATTR", "LOAD_METHOD"):
+            if last is None:
+                loads.append(last := _Load("other", []))
+            last.names.append(each.argval)
+        elif kind == "LOAD_GLOBAL":
+            loads.append(last := _Load("global", [each.argval]))
+        elif kind.startswith("LOAD_FAST") and variables[-1] == first:
+            loads.append(last := _Load("first", []))
+        elif kind != "EXTENDED_ARG":
+            _require(not kind.startswith(_IMPURE_INSTRUCTIONS))
+            last = None
+    return [load._replace(scope="other") if first is None and load.scope == "first" else load for load in loads]
+
+
+def _is_pytorchs(value: Any) -> bool:
+    """Of a class of modules or one of its methods."""
+    home = value.__globals__.get("__name__", "") if isinstance(value, FunctionType) else value.__module__
+    return bool(home.startswith("torch.nn.modules."))
+
+
+def _is_operator(value: Any) -> bool:
+    if isinstance(value, BuiltinFunctionType):
+        homes = torch._C._VariableFunctions, torch._C._nn, math
+        return any(getattr(home, value.__name__, None) is value for home in homes)
+    return isinstance(value, FunctionType) and value.__globals__ is vars(functional)
+
+
+class State:
+    """All that a pure module's call reads, but for the values of its `tensors`. Raises ImpureError for another."""
+
+    def __init__(self, root: nn.Module) -> None:
+        self.modules = list(root.modules())
+        self._tensors: dict[int, Tensor] = {}
+        self._watched: dict[Any, Iterable[Any]] = {}
+        self._lookups: dict[tuple[int, str], tuple[dict[str, Any], str]] = {}
+        self._followed: set[Any] = set()
+        for table in (*GLOBAL_HOOKS, vars(functional)):
+            self._watch(id(table), table.values())
+        for module in self.modules:
+            self._watch_module(module)
+        self._check_tree(root)
+        self.tensors = list(self._tensors.values())
+        self._objects = self._present()
+
+    def holds(self) -> bool:
+        present = self._present()
+        return len(present) == len(self._objects) and all(map(operator.is_, present, self._objects))
+
+    def _present(self) -> list[Any]:
+        attributes = map(dict.values, map(vars, self.modules))
+        found = [table.get(name, _MISSING) for table, name in self._lookups.values()]
+        return [*found, *map(type, self.modules), *chain.from_iterable((*attributes, *self._watched.values()))]
+
+    def _watch(self, key: Any, live: Iterable[Any]) -> None:
+        self._watched[key] = live
+
+    def _watch_module(self, module: nn.Module) -> None:
+        _require(not module.training and not has_hooks(module))
+        for name in _MODULE_TABLES:
+            table = vars(module).get(name)
+            _require(isinstance(table, dict))
+            self._watch(id(table), table.values())  # type: ignore[union-attr]
+        for base in type(module).__mro__[:-1]:
+            self._watch(base, vars(base).values())
+        for value in (*module._parameters.values(), *module._buffers.values(), *vars(module).values()):
+            self._watch_value(value)
+
+    def _watch_value(self, value: Any) -> None:
+        if isinstance(value, Tensor):
+            _require(type(value) in (Tensor, nn.Parameter) and not vars(value).keys() & _TENSOR_NAMES)
+            self._tensors[id(value)] = value
+        elif isinstance(value, list | tuple) and id(value) not in self._watched:
+            self._watch(id(value), value)
+            for item in value:
+                self._watch_value(item)
+
+    def _check_tree(self, module: nn.Module) -> None:
+        """A replacement's `purity` says whose code runs in the place of the module's."""
+        cls, own = type(module), vars(module)
+        purity = getattr(own["forward"], "purity", None) if "forward" in own else "module"
+        _require(purity)
+        _require(not any(callable(own[name]) and name != "forward" and self._overrides(cls, name) for name in own))
+        for base in cls.__mro__[:-1]:
+            for name, value in vars(base).items():
+                if _is_pytorchs(base):  # It may have been patched.
+                    _require(name != "forward" or (isinstance(value, FunctionType) and _is_pytorchs(value)))
+                elif name not in (*_NEVER_CALLED, "forward", "__dict__", "__weakref__") and hasattr(value, "__get__"):
+                    _require(isinstance(value, FunctionType | staticmethod | classmethod))
+                    _require(not name.startswith("__") and not self._overrides(cls, name))
+        if purity == "module" and short_name(cls) not in IDLE_AT_INFERENCE:
+            forward = inspect.getattr_static(cls, "forward")
+            _require(isinstance(forward, FunctionType))
+            if not _is_pytorchs(forward):
+                self._check_function(forward, module)
+        for child in module.children() if purity == "module" else ():
+            self._check_tree(child)
+
+    @staticmethod
+    def _overrides(cls: type, name: str) -> bool:
+        return any(name in vars(base) for base in cls.__mro__ if _is_pytorchs(base))
+
+    def _check_function(self, function: FunctionType, bound: nn.Module | None) -> None:
+        if (function, id(bound)) in self._followed:
+            return
+        self._followed.add((function, id(bound)))
+        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+            self._check_value(default, ())
+        for scope, names in _loads_of(function.__code__):
+            if scope == "global":
+                value = self._look_up(function.__globals__, names[0])
+                self._check_value(getattr(builtins, names[0], _MISSING) if value is _MISSING else value, names[1:])
+            elif scope == "first" and bound is not None:
+                self._check_value(bound, names)
+            else:
+                self._check_names_of_anything(names)
+
+    def _look_up(self, table: dict[str, Any], name: str) -> Any:
+        self._lookups[id(table), name] = table, name
+        return table.get(name, _MISSING)
+
+    def _check_names_of_anything(self, names: Sequence[str]) -> None:
+        """They are read from a tensor, a plain value, or one of the modules."""
+        for name in names:
+            _require(name in _TENSOR_NAMES)
+            if name not in self._followed and not hasattr(nn.Module, name):
+                self._followed.add(name)
+                for module in self.modules:
+                    self._check_attribute(module, name, ())
+
+    def _check_attribute(self, module: nn.Module, name: str, rest: Sequence[str]) -> None:
+        value = inspect.getattr_static(module, name, _MISSING)
+        if value is _MISSING:  # If it is in none of these, reading it raises.
+            value = {**module._modules, **module._buffers, **module._parameters}.get(name)
+        if isinstance(value, FunctionType) and name not in vars(module):
+            _require(not rest)
+            self._check_function(value, module)
+        else:
+            self._check_value(value, rest)
+
+    def _check_value(self, value: Any, names: Sequence[str]) -> None:
+        """`names` are the attributes that are read from it in turn."""
+        if isinstance(value, nn.Module):
+            _require(any(value is module for module in self.modules))
+            if names:
+                self._check_attribute(value, names[0], names[1:])
+        elif isinstance(value, ModuleType):
+            _require(names)
+            self._check_value(self._look_up(vars(value), names[0]), names[1:])
+        elif isinstance(value, Tensor) or type(value) in (*SCALARS, list, tuple, torch.Size):
+            self._watch_value(value)
+            self._check_names_of_anything(names)
+            if isinstance(value, list | tuple) and id(value) not in self._followed:
+                self._followed.add(id(value))
+                for item in value:
+                    self._check_value(item, ())
+        else:
+            _require(not names)
+            if not _is_operator(value) and not any(value is each for each in _PURE_CALLABLES):
+                _require(isinstance(value, FunctionType))
+                self._check_function(value, None)
