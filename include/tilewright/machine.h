@@ -14,7 +14,7 @@ enum class Isa : std::uint8_t {
   automatic,  ///< default_isa()
   portable,
   avx2,         ///< with FMA and F16C
-  avx2_vnni,    ///< avx2 with the int8 dot product; used only when asked for
+  avx2_vnni,    ///< avx2 with the int8 dot product
   avx512,       ///< F, BW, DQ and VL
   avx512_vnni,  ///< avx512 with the int8 dot product
   avx512_bf16,  ///< avx512_vnni with the bfloat16 dot product

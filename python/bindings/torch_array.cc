@@ -38,7 +38,7 @@ bool torch_is_loaded() {
   torch.tensor_type = nb::getattr(module, "Tensor").release();
   torch.dtype_type = nb::getattr(module, "dtype").release();
   torch.strided = nb::getattr(module, "strided").release();
-  torch.is_tracing = nb::getattr(module.attr("jit"), "is_tracing").release();
+  torch.is_tracing = nb::getattr(module.attr("_C"), "_is_tracing").release();
   torch.get_num_threads = nb::getattr(module, "get_num_threads").release();
   torch.empty_strided = nb::getattr(module, "empty_strided").release();
   torch.cpu = module.attr("device")("cpu").release();

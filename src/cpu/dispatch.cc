@@ -90,8 +90,7 @@ Isa default_isa() {
   return remembered([] {
     const char* forced = std::getenv("TILEWRIGHT_ISA");
     if (forced != nullptr && *forced != '\0') return kernels_named(forced, "TILEWRIGHT_ISA").isa;
-    // The AVX-VNNI kernel has not been run on a CPU that has the instruction.
-    return table().back().isa == Isa::avx2_vnni ? Isa::avx2 : table().back().isa;
+    return table().back().isa;
   });
 }
 

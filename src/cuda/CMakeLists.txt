@@ -1,5 +1,5 @@
 add_library(tilewright_cuda OBJECT
-  conv3d.cc convert.cu ln_qkv.cu matmul.cc norm.cu tensor_attention.cu trans_data.cu window_attention.cu
+  conv3d.cc convert.cu ln_qkv.cu matmul.cc norm.cu tensor_attention.cu thin_conv.cu trans_data.cu window_attention.cu
   nvidia/convolution.cc nvidia/gemm.cc nvidia/runtime.cc)
 target_include_directories(tilewright_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include .. nvidia)
 target_include_directories(tilewright_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})

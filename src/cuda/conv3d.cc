@@ -6,8 +6,7 @@
 #include "cuda/cudnn_faults.h"
 #include "cuda/libraries.h"
 #include "cuda/norm.h"
-#include "cuda/routine.h"
-#include "problem/conv.h"
+#include "cuda/thin_conv.h"
 
 namespace tilewright::detail::gpu {
 namespace {
@@ -103,16 +102,11 @@ class GpuConv3d final : public GpuRoutine {
     return view_of(dense_volume(dtype_, channels, extents, channels_last_), items_, extents);
   }
 
-  /// A matrix is a group, a row is an output channel, and a column is an input channel's tap.
   void lay_out_weight() {
     const FormatLayout& stored = problem_.weight;
     const Index taps = problem_.taps();
     const Index inputs = problem_.group_inputs;
-    weight_ = {problem_.weight_type,      {stored.groups_per_set, 0}, stored.axes[0],
-               problem_.weight_taps(),    stored.groups_per_set,      stored.group_outputs,
-               stored.group_inputs * taps};
-    weight_.batch.nest_in({ceil_div(problem_.groups, stored.groups_per_set), stored.set_stride});
-    weight_.columns.nest_all_in(stored.axes[1]);
+    weight_ = weight_view(problem_);
     staged_weight_ = {dtype_,
                       {problem_.groups, problem_.group_outputs * inputs * taps},
                       {problem_.group_outputs, inputs * taps},
@@ -193,16 +187,10 @@ class GpuConv3d final : public GpuRoutine {
       if (input == workspace + input_buffer_) stage_input(operands, items, workspace, stream);
       if (problem_.bias) {
         // cuDNN adds to the bias before it rounds.
-        const PerColumn bias{problem_.bias->dtype,
-                             {items.size(), 0},
-                             problem_.bias->channels.inner().stride,
-                             operands.data[ConvProblem::bias_operand]};
-        convert({.matrices = items.size(),
-                 .rows = problem_.positions(),
-                 .columns = problem_.outputs(),
-                 .to = sums_.at(sums),
-                 .bias = bias},
-                stream);
+        const PerColumn bias{
+            problem_.bias->dtype, {}, problem_.bias->channels.inner().stride, operands.data[ConvProblem::bias_operand]};
+        repeat(bias, problem_.outputs(), channels_last_ ? 1 : problem_.positions(), sums, dtype_,
+               items.size() * problem_.positions() * problem_.outputs(), stream);
       }
       (items.size() == piece_ ? whole_ : last_)->queue(input, weight, sums, workspace + library_buffer_, stream);
       finish(operands, items, sums, sums != workspace + sums_buffer_, stream);
@@ -303,6 +291,7 @@ class GpuConv3d final : public GpuRoutine {
 }  // namespace
 
 std::unique_ptr<Routine> plan_conv3d(const ConvProblem& problem, bool tf32) {
+  if (auto thin = plan_thin_conv(problem)) return thin;
   const Arithmetic wanted{working_type(problem), tf32 || fits_tf32(problem)};
   return std::make_unique<GpuConv3d>(problem, avoiding_faults(wanted, cudnn_version()));
 }

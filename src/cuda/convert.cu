@@ -2,37 +2,11 @@
 
 #include <cstdlib>
 
+#include "cuda/kernels/activation.h"
 #include "cuda/kernels/divisor.h"
-#include "cuda/kernels/elements.h"
 
 namespace tilewright::detail::gpu {
 namespace {
-
-TILEWRIGHT_DEVICE float activated(float x, const Activation& activation) {
-  switch (activation.kind) {
-    case Activation::Kind::none:
-      break;
-    case Activation::Kind::relu:
-      return x < 0 ? 0 : x;
-    case Activation::Kind::leaky_relu:
-      return x < 0 ? x * activation.slope : x;
-    case Activation::Kind::silu:
-      return x / (1 + expf(-x));
-    case Activation::Kind::gelu:
-      return x / 2 * erfcf(x * -0.70710678F);
-    case Activation::Kind::sigmoid:
-      return 1 / (1 + expf(-x));
-    case Activation::Kind::elu:
-      return x < 0 ? activation.slope * expm1f(x) : x;
-    case Activation::Kind::relu6:
-      return x < 0 ? 0 : (x > 6 ? 6 : x);
-    case Activation::Kind::hardsigmoid:
-      return x <= -3 ? 0 : (x >= 3 ? 1 : (x + 3) / 6);
-    case Activation::Kind::hardswish:
-      return x * (x <= -3 ? 0 : (x >= 3 ? 1 : (x + 3) / 6));
-  }
-  return x;
-}
 
 /// A thread takes a few elements that are neighbours in the destination.
 struct ConvertKernel : Conversion {
@@ -153,7 +127,41 @@ struct ConvertKernel : Conversion {
   Divisor lines;
 };
 
+/// A thread writes a few neighbouring elements.
+struct RepeatKernel {
+  static constexpr int threads = 256;
+  static constexpr int span = 8;
+
+  TILEWRIGHT_DEVICE void operator()(Index block, int thread) const {
+    const Index first = (block * threads + thread) * span;
+    if (first >= to.length) return;
+    Quotient place = times.divide(first);
+    Index index = period.divide(place.whole).rest;
+    if (times.value() == 1 && index + span <= from.length) return to.write(first, from.read<span>(index));
+    Floats<span> values;
+    TILEWRIGHT_UNROLL
+    for (int i = 0; i < span; ++i) {
+      values.at[i] = from.at(index);
+      if (++place.rest < times.value()) continue;
+      place.rest = 0;
+      index = index + 1 < from.length ? index + 1 : 0;
+    }
+    to.write(first, values);
+  }
+
+  Line from;
+  Line to;
+  Divisor times;
+  Divisor period;
+};
+
 }  // namespace
+
+void repeat(const PerColumn& values, Index count, Index times, std::byte* to, DType dtype, Index size, Stream stream) {
+  const Line from{const_cast<std::byte*>(values.data), values.dtype, values.stride, count};
+  launch(RepeatKernel{from, {to, dtype, 1, size}, Divisor(times), Divisor(count)},
+         ceil_div(size, Index{RepeatKernel::threads} * RepeatKernel::span), stream);
+}
 
 void convert(const Conversion& c, Stream stream) {
   const Index height = c.rows + c.padding_rows;

@@ -77,4 +77,7 @@ struct Conversion {
 
 void convert(const Conversion& conversion, Stream stream);
 
+/// Fills `size` dense floats with `count` values over and over, each `times` in a row.
+void repeat(const PerColumn& values, Index count, Index times, std::byte* to, DType dtype, Index size, Stream stream);
+
 }  // namespace tilewright::detail::gpu

@@ -1,6 +1,6 @@
 // A block normalises and quantises 48 tokens into shared memory. Each warp then multiplies them by strips of 32 columns
 // of the weight, which it reads straight into the registers of the matrix instruction.
-#include <bit>
+#include <algorithm>
 #include <tuple>
 
 #include "cuda/kernels/tokens.h"
@@ -10,7 +10,7 @@
 namespace tilewright::detail::gpu {
 namespace {
 
-constexpr int most_warps = 16;
+constexpr int most_warps = 12;
 constexpr int row_tiles = 3;
 constexpr int block_tokens = 16 * row_tiles;
 constexpr int column_tiles = 4;
@@ -305,8 +305,6 @@ class GpuLnQkv final : public GpuRoutine {
     call_.depth = static_cast<int>(even_piece(x.channels, most_depth, step_depth));
     // Two neighbouring rows then cover all the banks.
     call_.pitch = call_.depth | step_depth;
-    const auto lanes = static_cast<unsigned>(ceil_div(x.channels, Index{chunks_in_flight} * chunk_size));
-    call_.lane_bits = std::clamp(static_cast<int>(std::bit_width(lanes - 1)), 2, 5);
 
     // Where there are few tokens, blocks divide the columns too, and are large. Otherwise they are small, so that some
     // load while others multiply.
@@ -315,8 +313,10 @@ class GpuLnQkv final : public GpuRoutine {
     const Index share = ceil_div(strips, std::max<Index>(multiprocessors() / blocks, 1));
     call_.share_columns = static_cast<int>(share) * strip_columns;
     call_.shares = ceil_div(strips, share);
-    const Index most = std::max<Index>(most_warps / ceil_div(blocks, multiprocessors()), 4);
-    call_.warps = static_cast<int>(even_piece(share, most));
+    const Index most = std::clamp<Index>(16 / ceil_div(blocks, multiprocessors()), 4, most_warps);
+    call_.warps = static_cast<int>(std::min(share, most));
+    // All of a block's tokens are normalised at once, if it has the lanes.
+    call_.lane_bits = call_.warps * warp_size >= 8 * block_tokens ? 3 : 2;
   }
 
   [[nodiscard]] std::string_view name() const override { return "fused"; }

@@ -115,56 +115,60 @@ struct SquaresKernel : Matrices {
 };
 
 /// For any other box. A block reads a tile along its rows axis into shared memory, and writes it along its columns
-/// axis.
+/// axis. Neighbouring threads take neighbouring elements, so their accesses merge at any alignment.
 template <class T>
 struct TransposeKernel : Matrices {
-  using Move = Mover<T>;
   static constexpr int threads = 256;
-  static constexpr int tile_bytes = 16 << 10;
+  static constexpr int tile_bits = 12;
+  static constexpr int turns = (1 << tile_bits) / threads;
   static constexpr int resident = 4;
 
-  /// Swapping a column's vectors about puts the columns that a warp reads at once in different banks.
+  /// Each element has a word.
   [[nodiscard]] TILEWRIGHT_DEVICE std::byte* place(int column, int row) const {
-    const int vector = ((column << tall_bits) + row / Move::lanes) ^ column / Move::lanes % 8;
-    return shared_memory() + vector * vector_bytes + row % Move::lanes * Move::size;
+    return shared_memory() + 4 * (column * pitch + row);
   }
 
   TILEWRIGHT_DEVICE void operator()(Index block, int thread) const {
-    const Quotient across = divide(block, tiles_across);
-    const Quotient down = divide(across.whole, tiles_down);
-    const Index left = across.rest * (Move::lanes << wide_bits);
-    const Index top = down.rest * (Move::lanes << tall_bits);
-    const Index width = columns.extent - left;
-    const Index height = rows.extent - top;
-    const Index source = from_batch.offset(down.whole) + top * rows.from + left * columns.from;
-    const Index target = to_batch.offset(down.whole) + top * rows.to + left * columns.to;
-    const int vectors = Move::lanes << (wide_bits + tall_bits);
+    const int tall_bits = tile_bits - wide_bits;
+    const Quotient across = tiles_across.divide(block);
+    const Quotient down = tiles_down.divide(across.whole);
+    const Index left = across.rest << wide_bits;
+    const Index top = down.rest << tall_bits;
+    const auto width = static_cast<int>(lesser(columns.extent - left, 1 << wide_bits));
+    const auto height = static_cast<int>(lesser(rows.extent - top, 1 << tall_bits));
+    const std::byte* source = from + (from_batch.offset(down.whole) + top + left * columns.from) * Index{sizeof(T)};
+    std::byte* target = to + (to_batch.offset(down.whole) + top * rows.to + left * columns.to) * Index{sizeof(T)};
 
-    for (int index = thread; index < vectors; index += threads) {
-      const int column = index >> tall_bits;
-      const int row = (index & ((1 << tall_bits) - 1)) * Move::lanes;
-      if (column >= width || row >= height) continue;
-      store(place(column, row), Move::read(from + (source + row * rows.from + column * columns.from) * Move::size,
-                                           rows.from, height - row));
+    std::array<T, turns> values;
+    TILEWRIGHT_UNROLL
+    for (int turn = 0; turn < turns; ++turn) {
+      const int column = (turn * threads + thread) >> tall_bits;
+      const int row = (turn * threads + thread) & ((1 << tall_bits) - 1);
+      values[turn] =
+          column < width && row < height ? load<T>(source + (row + column * columns.from) * Index{sizeof(T)}) : T{};
+    }
+    TILEWRIGHT_UNROLL
+    for (int turn = 0; turn < turns; ++turn) {
+      const int index = turn * threads + thread;
+      store(place(index >> tall_bits, index & ((1 << tall_bits) - 1)), values[turn]);
     }
     barrier();
-    for (int index = thread; index < vectors; index += threads) {
-      const int row = index >> wide_bits;
-      const int column = (index & ((1 << wide_bits) - 1)) * Move::lanes;
-      if (column >= width || row >= height) continue;
-      typename Move::Vector values{};
-      TILEWRIGHT_UNROLL
-      for (int i = 0; i < Move::lanes; ++i) {
-        if (column + i < width) values.at[i] = load<T>(place(column + i, row));
-      }
-      Move::write(to + (target + row * rows.to + column * columns.to) * Move::size, columns.to, width - column, values);
+    // A thread keeps its column, since a tile is at most as wide as a block.
+    const int column = thread & ((1 << wide_bits) - 1);
+    const int step = threads >> wide_bits;
+    if (column >= width) return;
+    Index offset = (thread >> wide_bits) * rows.to + column * columns.to;
+    TILEWRIGHT_UNROLL
+    for (int turn = 0; turn < turns; ++turn, offset += step * rows.to) {
+      const int row = (thread >> wide_bits) + turn * step;
+      if (row < height) store(target + offset * Index{sizeof(T)}, load<T>(place(column, row)));
     }
   }
 
-  int wide_bits = 0;  ///< the base 2 logarithms of the tile's sides, in vectors
-  int tall_bits = 0;
-  Index tiles_across = 0;
-  Index tiles_down = 0;
+  int wide_bits;  ///< the base 2 logarithm of the tile's width
+  int pitch;
+  Divisor tiles_across;
+  Divisor tiles_down;
 };
 
 template <class T>
@@ -176,24 +180,25 @@ void queue_box(const Matrices& box, bool transposes, Index batch_strides, Stream
     return launch(kernel, ceil_div(box.to_batch.extent() * box.rows.extent * across, kernel.threads), stream);
   }
   const auto bits_for = [](Index extent) {
-    return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(ceil_div(extent, lanes) - 1)));
+    return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(extent - 1)));
   };
   if (SquaresKernel<T>::fits(box, batch_strides)) {
-    const int band_bits = std::min(bits_for(box.columns.extent), 3);
+    const int band_bits = std::min(bits_for(across), 3);
     const Index down = box.rows.extent / lanes;
     const Index bands = ceil_div(across, 1 << band_bits);
     const SquaresKernel<T> kernel{box, band_bits, Divisor(down), Divisor(bands)};
     return launch(kernel, ceil_div(box.to_batch.extent() * down * bands << band_bits, kernel.threads), stream);
   }
-  TransposeKernel<T> kernel{box};
   // Square, unless one side of the box is shorter than that.
-  const int both = bits_for(kernel.tile_bytes / vector_bytes);
-  kernel.tall_bits = std::min(bits_for(box.rows.extent), both - std::min(bits_for(box.columns.extent), both / 2));
-  kernel.tall_bits = std::max(kernel.tall_bits, 1);  // so that vectors swap only among one vector's columns
-  kernel.wide_bits = std::min(bits_for(box.columns.extent), both - kernel.tall_bits);
-  kernel.tiles_across = ceil_div(box.columns.extent, lanes << kernel.wide_bits);
-  kernel.tiles_down = ceil_div(box.rows.extent, lanes << kernel.tall_bits);
-  launch(kernel, box.to_batch.extent() * kernel.tiles_across * kernel.tiles_down, stream, kernel.tile_bytes);
+  constexpr int both = TransposeKernel<T>::tile_bits;
+  const int wide = std::min({bits_for(box.columns.extent), both - std::min(bits_for(box.rows.extent), both / 2), 8});
+  const int height = 1 << (both - wide);
+  // The elements that a warp reads at once then lie in different banks.
+  const int pitch = height + std::max(warp_size >> wide, 1);
+  const Index tiles_across = ceil_div(box.columns.extent, 1 << wide);
+  const Index tiles_down = ceil_div(box.rows.extent, height);
+  launch(TransposeKernel<T>{box, wide, pitch, Divisor(tiles_across), Divisor(tiles_down)},
+         box.to_batch.extent() * tiles_across * tiles_down, stream, 4 * pitch << wide);
 }
 
 class GpuTransData final : public GpuRoutine {

@@ -150,8 +150,9 @@ TEST(Process, AKernelOfAnyLengthIsPlannedAtOnce) {
     for (const int axis : {2, 3, 4}) {
       Dims one{1, 8, 1, 1, 1}, line = one, kernel{8, 8, 1, 1, 1};
       line[axis] = kernel[axis] = taps;
-      Size3 padding = 0;
-      padding[axis - 2] = taps - 1;
+      Size3 both = 0;
+      both[axis - 2] = taps - 1;
+      const Padding3 padding(both, both);
       const TensorDesc voxel(f32, one), weight(f32, kernel), output(f32, line);
       EXPECT_LE(Conv3d({.input = voxel, .weight = weight, .output = output, .padding = padding}).workspace().least,
                 32U << 20);

@@ -8,6 +8,18 @@ python=${PYTHON:-python3}
 
 step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
 
+# The checks run side by side, and finish() fails if any of them did.
+started=()
+start() {
+  "$@" &
+  started+=($!)
+}
+finish() {
+  local job status=0
+  for job in "${started[@]}"; do wait "$job" || status=$?; done
+  return $status
+}
+
 step "Build"
 # A process can hold one cuDNN, so PyTorch's own is preferred.
 packages=$("$python" -c 'import pathlib, torch; print(pathlib.Path(torch.__file__).parents[1])')
@@ -15,30 +27,28 @@ has_gtest=$(pkg-config --exists gtest && echo ON || echo OFF)
 cmake -S . -B "$build" -G Ninja --log-level=WARNING -DTILEWRIGHT_CUDA=ON -DTILEWRIGHT_PYTHON=ON \
   -DTILEWRIGHT_PRECOMPILE=ON -DTILEWRIGHT_EXAMPLES=ON -DTILEWRIGHT_TESTS="$has_gtest" \
   -DCUDNN_ROOT="$packages/nvidia/cudnn" -DPython_EXECUTABLE="$("$python" -c 'import sys; print(sys.executable)')"
-cmake --build "$build" --target tilewright_python cuda_example aclnn_example
+targets=(tilewright_python cuda_example aclnn_example)
+[[ $has_gtest == OFF ]] || targets+=(cuda_test)
+cmake --build "$build" --target "${targets[@]}"
 mkdir -p "$build/package"
 cp -r python/tilewright "$build/package"
 cmake --install "$build" --component python --prefix "$build/package"
 export PYTHONPATH=$build/package
-tests/cuda/disassembly.sh "$build"
 
-step "Tests"
-"$build/examples/cuda_example"
-TILEWRIGHT_ACL_DEVICE=cuda "$build/examples/compat/aclnn_example"
-"$python" -m pytest -q tests/cuda/test_torch_gpu.py
-if [[ $has_gtest == ON ]]; then
-  cmake --build "$build" --target cuda_test
-  "$build/tests/cuda/cuda_test" --gtest_brief=1
-fi
-
-step "compute-sanitizer"
+step "Tests and compute-sanitizer"
+start tests/cuda/disassembly.sh "$build"
+start "$build/examples/cuda_example"
+start env TILEWRIGHT_ACL_DEVICE=cuda "$build/examples/compat/aclnn_example"
+start "$python" -m pytest -q tests/cuda/test_torch_gpu.py
+[[ $has_gtest == OFF ]] || start "$build/tests/cuda/cuda_test" --gtest_brief=1
 # Without PyTorch's cache, each tensor is an allocation whose ends the tool knows.
 sanitize=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --report-api-errors no
   --kernel-name kns=tilewright)
-"${sanitize[@]}" --tool memcheck "$python" -m pytest -q tests/cuda/test_torch_gpu.py -k 'not graph and not stream'
+start "${sanitize[@]}" --tool memcheck "$python" -m pytest -q tests/cuda/test_torch_gpu.py -k 'not graph and not stream'
 for tool in memcheck racecheck; do
-  "${sanitize[@]}" --tool $tool "$python" -m bench.gpu --batch 1 --no-timing --only layout,ln-qkv,attention
+  start "${sanitize[@]}" --tool $tool "$python" -m bench.gpu --batch 1 --no-timing --only layout,unet-first,ln-qkv,attention
 done
+finish
 
 step "Benchmark"
 "$python" -m bench.gpu

@@ -14,7 +14,7 @@ using enum DType;
 std::string convolve(int version, DType dtype, DType output_type, bool tf32) {
   const int usual = std::exchange(host_cudnn_version, version);
   Random random(0);
-  const TestTensor x(dtype, random.reals({1, 2, 3, 4, 5})), weight(dtype, random.reals({3, 2, 2, 2, 2}));
+  const TestTensor x(dtype, random.reals({1, 8, 3, 4, 5})), weight(dtype, random.reals({3, 8, 2, 2, 2}));
   const TestTensor y(TensorDesc(output_type, {1, 3, 2, 3, 4}));
   const auto on_gpu = [](const TestTensor& tensor) { return Tensor(tensor.data(), tensor.desc().on(Device::cuda)); };
   const Conv3d plan(

@@ -140,6 +140,29 @@ TEST_F(Gpu, Conv3d) {
   });
 }
 
+TEST_F(Gpu, Conv3dThatIsDepthwiseOrHasFewChannels) {
+  std::map<std::string, int> seen;
+  check(120, [&](Random& random) {
+    const bool is_depthwise = random.one_in(2);
+    Conv3dSpec spec = draw_small_conv3d(random);
+    const std::int64_t groups = is_depthwise ? random.integer(2, 40) : 1;
+    spec.params.groups = groups;
+    spec.weight[0] = groups * random.integer(1, is_depthwise ? 2 : 100);
+    spec.weight[1] = is_depthwise ? 1 : random.integer(1, 7);
+    spec.input[1] = groups * spec.weight[1];
+    spec.input_format = random.pick({Format::NCDHW, Format::NDHWC});
+    spec.output_format = random.pick({Format::NCDHW, Format::NDHWC});
+    if (!is_depthwise) spec.dtype = random.pick({DType::f16, DType::bf16});
+    spec.activation = random.one_in(2) ? Activation() : draw_fusions(random, spec).activation;
+    Problem problem = conv3d_problem(random, spec).problem;
+    ++seen[std::string(problem.plan().plan.algorithm())];
+    return problem;
+  });
+  if (seen["depthwise"] + seen["few channels"] + seen["cudnn"] >= 100) {
+    EXPECT_GE(std::min(seen["depthwise"], seen["few channels"]), 20);
+  }
+}
+
 TEST_F(Gpu, TransData) {
   check(300, [](Random& random) {
     using enum Format;

@@ -64,6 +64,17 @@ def test_conv3d(dtype, order, stride, padding, dilation, groups):
     assert_rounds_from(fused, (expected + wide(residual)).relu())
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last_3d])
+@pytest.mark.parametrize(("inputs", "outputs", "kernel"), [(1, 5, (3, 3, 3)), (3, 70, (3, 7, 7)), (256, 64, (1, 1, 1))])
+def test_a_first_or_pointwise_layer_adds_its_bias_before_it_rounds(dtype, order, inputs, outputs, kernel):
+    x = (15 * integers(2, inputs, 8, 27, 28, dtype=dtype) + 1).contiguous(memory_format=order)
+    weight = (5 * integers(outputs, inputs, *kernel, dtype=dtype)).contiguous(memory_format=order)
+    bias, padding = integers(outputs, dtype=dtype), [extent // 2 for extent in kernel]
+    expected = functional.conv3d(wide(x), wide(weight), wide(bias), 1, padding)
+    assert_rounds_from(tw.conv3d(x, weight, bias, 1, padding, algorithm="direct"), expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float32])
 def test_trans_data_with_odd_extents(dtype):
     x = integers(2, 35, 3, 19, 21, dtype=dtype)

@@ -78,7 +78,9 @@ class Tapes:
 
     def _values(self, state: State, frozen: bool) -> object:
         """The same object for as long as the tensors are unchanged, and can be computed with."""
-        with suppress(TypeError, ValueError, RuntimeError, BufferError):  # A tensor that cannot be read is never the same.
+        with suppress(
+            TypeError, ValueError, RuntimeError, BufferError
+        ):  # A tensor that cannot be read is never the same.
             if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in state.tensors)):
                 return privately(Cache(self, frozen).get, "values", state.tensors, object)
         return object()
