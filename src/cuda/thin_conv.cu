@@ -97,7 +97,7 @@ constexpr int most_tap_bits = 31;
 constexpr int strip_columns = 32;
 
 /// A warp gathers the windows of 32 outputs into the registers of the matrix instruction, and multiplies them by two
-/// strips of the weight. That has a row of terms for each output channel, padded to whole steps and strips.
+/// strips of the weight. For each step, that has the terms of each output channel, padded to whole strips.
 template <DType dtype>
 struct FewChannelKernel : ThinConv {
   static constexpr int threads = 128;
@@ -148,21 +148,20 @@ struct FewChannelKernel : ThinConv {
     const int member = thread % 4;
     const Index first_row = place.whole * block_rows + thread / warp_size * 8 * lane_rows + group;
     list_terms(thread);
-    std::array<Index, lane_rows> windows, targets;
+    std::array<Index, lane_rows> windows;
     std::array<std::uint32_t, lane_rows> missing;
     TILEWRIGHT_UNROLL
     for (int row = 0; row < lane_rows; ++row) {
       const Corner corner = corner_of(lesser(first_row + 8 * row, positions - 1));
       windows[row] = corner.input;
-      targets[row] = corner.output;
       missing[row] = ~taps_inside(corner);
     }
     barrier();
 
     Sums sums{};
     // A strip's columns are dealt to its tiles in pairs, so that a lane ends with eight neighbouring sums.
-    const std::byte* factors = weight + (first_column + group / 2 * 8 + group % 2) * terms * 2;
-    for (int term = 8 * member; term < terms; term += step_terms) {
+    const std::byte* factors = weight + ((first_column + group / 2 * 8 + group % 2) * step_terms + 8 * member) * 2;
+    for (int term = 8 * member; term < terms; term += step_terms, factors += step_bytes) {
       const auto places = load<Pack<int, 8>>(offsets() + 4 * term);
       const auto needed = load<Words<8>>(needed_taps() + 4 * term);
       std::array<Words<4>, lane_rows> left{};
@@ -178,7 +177,7 @@ struct FewChannelKernel : ThinConv {
       TILEWRIGHT_UNROLL
       for (int tile = 0; tile < 4 * strips; ++tile) {
         if (first_column + tile / 4 * strip_columns >= output.length) continue;
-        const auto right = load<Words<4>>(factors + ((tile / 4 * strip_columns + tile % 4 * 2) * terms + term) * 2);
+        const auto right = load<Words<4>>(factors + (tile / 4 * strip_columns + tile % 4 * 2) * step_terms * 2);
         TILEWRIGHT_UNROLL
         for (int turn = 0; turn < lane_rows; ++turn) {
           const int pair = turn / 2;
@@ -191,23 +190,25 @@ struct FewChannelKernel : ThinConv {
     }
 
     TILEWRIGHT_UNROLL
-    for (int strip = 0; strip < strips; ++strip) {
-      const Index column = first_column + strip * strip_columns + 8 * member;
-      const Floats<8> biases = bias.template read<8>(column);
+    for (int row = 0; row < lane_rows; ++row) {
+      if (first_row + 8 * row >= positions) return;
+      const Line target = output.moved(corner_of(first_row + 8 * row).output);
       TILEWRIGHT_UNROLL
-      for (int row = 0; row < lane_rows; ++row) {
-        Floats<8> values;
+      for (int strip = 0; strip < strips; ++strip) {
+        const Index column = first_column + strip * strip_columns + 8 * member;
+        Floats<8> values = bias.template read<8>(column);
         TILEWRIGHT_UNROLL
         for (int i = 0; i < 8; ++i) {
-          const float sum = sums[row / 2][4 * strip + i / 2][row % 2 * 2 + i % 2] + biases.at[i];
+          const float sum = sums[row / 2][4 * strip + i / 2][row % 2 * 2 + i % 2] + values.at[i];
           values.at[i] = activation.kind == Activation::Kind::relu && sum < 0 ? 0 : sum;
         }
-        if (first_row + 8 * row < positions) output.moved(targets[row]).write(column, values);
+        target.write(column, values);
       }
     }
   }
 
   int terms;  ///< with their padding
+  Index step_bytes;
   Divisor column_blocks;
 };
 
@@ -270,7 +271,8 @@ class GpuThinConv final : public GpuRoutine {
     staging_.from.columns.nest_all_in(p.weight_taps());
     const Index terms = round_up(staging_.columns, step_terms);
     const Index rows = round_up(p.outputs(), strip_columns);
-    staging_.to = {.dtype = p.weight_type, .rows = {rows, terms}, .columns = {terms, 1}};
+    staging_.to = {.dtype = p.weight_type, .rows = {rows, step_terms}, .columns = {step_terms, 1}};
+    staging_.to.columns.nest_in({terms / step_terms, rows * step_terms});
     staging_.padding_rows = rows - staging_.rows;
     staging_.padding_columns = terms - staging_.columns;
     add_buffer(checked_mul(rows, terms * size_of(p.weight_type)));
@@ -290,7 +292,8 @@ class GpuThinConv final : public GpuRoutine {
       using Kernel = FewChannelKernel<dtype>;
       const auto terms = static_cast<int>(staging_.to.columns.extent());
       const Index across = ceil_div(c.output.length, Kernel::strips * strip_columns);
-      launch(Kernel{c, terms, Divisor(across)}, ceil_div(c.positions, Kernel::block_rows) * across, stream, 8 * terms);
+      const Kernel kernel{c, terms, staging_.to.rows.extent() * step_terms * 2, Divisor(across)};
+      launch(kernel, ceil_div(c.positions, Kernel::block_rows) * across, stream, 8 * terms);
     }
   }
 
