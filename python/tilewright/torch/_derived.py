@@ -18,7 +18,7 @@ _ENTRIES_PER_OWNER = 8
 
 
 class _Entry(NamedTuple):
-    stamp: Hashable
+    stamp: object
     result: Any
     aliases: list[Tensor]  #: keep other tensors from getting the addresses in the stamp
 
@@ -27,10 +27,10 @@ _entries = WeakIdKeyDictionary()
 
 
 def dense(tensor: Tensor) -> Tensor:
-    if tensor.ndim not in (4, 5):
-        return tensor.contiguous()
+    if tensor.is_contiguous():
+        return tensor
     layout = torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
-    return tensor if tensor.is_contiguous() or tensor.is_contiguous(memory_format=layout) else tensor.contiguous()
+    return tensor if tensor.ndim in (4, 5) and tensor.is_contiguous(memory_format=layout) else tensor.contiguous()
 
 
 def _identity(tensor: Tensor) -> Hashable:
@@ -53,23 +53,24 @@ class Cache(NamedTuple):
         tensors: Sequence[Tensor | None],
         make: Callable[[], T],
         settings: Hashable = None,
-        buffer: Tensor | None = None,
+        buffers: Sequence[Tensor] = (),
     ) -> T:
         """`make()`, or what it returned last time for this key, if the tensors and the settings are the same.
 
         PyTorch's version counter misses writes through `.data`, NumPy or another process, so every byte is read, unless
-        the tensor is trusted. `buffer` is one more that the model holds, and is trusted if the first is.
+        the tensor is trusted. `buffers` are more that the model holds, and are trusted if the first is.
         """
-        trusted = [tensor for tensor in tensors if tensor is not None and self.trusts(tensor)]
-        others = [tensor for tensor in tensors if tensor is not None and not self.trusts(tensor)]
-        if buffer is not None:
-            (trusted if self.trusts(tensors[0]) else others).append(buffer)
+        present = [tensor for tensor in tensors if tensor is not None]
+        trusted = [tensor for tensor in present if self.trusts(tensor)] if self.frozen else []
+        others = [tensor for tensor in present if not self.trusts(tensor)] if trusted else present
+        if buffers:
+            (trusted if self.trusts(tensors[0]) else others).extend(buffers)
         stamp = (
             *map(_identity, trusted),
             _fingerprint(*map(dense, others)) if others else None,
             settings,
-            buffer is None,
-            *(tensor is None for tensor in tensors),
+            len(buffers),
+            [tensor is None for tensor in tensors],
         )
         entries: dict[Hashable, _Entry] = _entries.get(self.owner, {})
         if (entry := entries.get(key)) and entry.stamp == stamp:

@@ -29,7 +29,7 @@ from tilewright.torch._int8 import calibrate
 from tilewright.torch._linear import Linear
 from tilewright.torch._replacement import EntryPoint, Operator, Scope, replacement_of, uninstall
 from tilewright.torch._settings import FallbackWarning, Settings
-from tilewright.torch._swin_block import SwinBlock, UnfitError
+from tilewright.torch._swin_block import Probed, SwinBlock, UnfitError
 from tilewright.torch._swin_choice import swin_replacement
 
 #: The attribute of a module that says why it was left as it was.
@@ -146,7 +146,7 @@ def _open_scopes(model: nn.Module, settings: Settings) -> None:
         fuses = settings.fuse and any(
             isinstance(replacement_of(m), Convolution | Intercepted | Watched | SwinBlock) for m in module.modules()
         )
-        for method in own_methods(type(module)) if fuses else ():
+        for method in own_methods(type(module)) if fuses and not isinstance(replacement_of(module), Probed) else ():
             is_plain = inspect.isfunction(inspect.getattr_static(module, method)) and method not in vars(module)
             if is_plain and _ENTRY_POINTS.fullmatch(method):
                 EntryPoint(module, name, settings, method).install()

@@ -96,20 +96,23 @@ def _is_operator(value: Any) -> bool:
 
 
 class State:
-    """All that a pure module's call reads, but for the values of its `tensors`. Raises ImpureError for another."""
+    """All that a pure module's call reads, but for the values of its tensors. Raises ImpureError for another."""
 
     def __init__(self, root: nn.Module) -> None:
         self.modules = list(root.modules())
         self._tensors: dict[int, Tensor] = {}
-        self._watched: dict[Any, Iterable[Any]] = {}
+        self._tables: dict[int, Tensor] = {}
+        self._watched: dict[Any, Iterable[Any]] = {}  #: lists, and live views of dictionaries
         self._lookups: dict[tuple[int, str], tuple[dict[str, Any], str]] = {}
         self._followed: set[Any] = set()
         for table in (*GLOBAL_HOOKS, vars(functional)):
-            self._watch(id(table), table.values())
+            self._watched[id(table)] = table.values()
         for module in self.modules:
             self._watch_module(module)
         self._check_tree(root)
-        self.tensors = list(self._tensors.values())
+        others = [tensor for tensor in self._tensors.values() if id(tensor) not in self._tables]
+        self.tensors = sorted(others, key=lambda tensor: not isinstance(tensor, nn.Parameter))  #: parameters first
+        self.tables = list(self._tables.values())  #: buffers of replaced layers, which a frozen model does not change
         self._objects = self._present()
 
     def holds(self) -> bool:
@@ -121,17 +124,14 @@ class State:
         found = [table.get(name, _MISSING) for table, name in self._lookups.values()]
         return [*found, *map(type, self.modules), *chain.from_iterable((*attributes, *self._watched.values()))]
 
-    def _watch(self, key: Any, live: Iterable[Any]) -> None:
-        self._watched[key] = live
-
     def _watch_module(self, module: nn.Module) -> None:
         _require(not module.training and not has_hooks(module))
         for name in _MODULE_TABLES:
             table = vars(module).get(name)
             _require(isinstance(table, dict))
-            self._watch(id(table), table.values())  # type: ignore[union-attr]
+            self._watched[id(table)] = table.values()  # type: ignore[union-attr]
         for base in type(module).__mro__[:-1]:
-            self._watch(base, vars(base).values())
+            self._watched[base] = vars(base).values()
         for value in (*module._parameters.values(), *module._buffers.values(), *vars(module).values()):
             self._watch_value(value)
 
@@ -140,7 +140,7 @@ class State:
             _require(type(value) in (Tensor, nn.Parameter) and not vars(value).keys() & _TENSOR_NAMES)
             self._tensors[id(value)] = value
         elif isinstance(value, list | tuple) and id(value) not in self._watched:
-            self._watch(id(value), value)
+            self._watched[id(value)] = value
             for item in value:
                 self._watch_value(item)
 
@@ -162,7 +162,10 @@ class State:
             _require(isinstance(forward, FunctionType))
             if not _is_pytorchs(forward):
                 self._check_function(forward, module)
-        for child in module.children() if purity == "module" else ():
+        if purity == "own":
+            self._tables |= {id(buffer): buffer for buffer in module.buffers()}
+            return
+        for child in module.children():
             self._check_tree(child)
 
     @staticmethod

@@ -82,7 +82,7 @@ class Tapes:
             TypeError, ValueError, RuntimeError, BufferError
         ):  # A tensor that cannot be read is never the same.
             if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in state.tensors)):
-                return privately(Cache(self, frozen).get, "values", state.tensors, object)
+                return privately(Cache(self, frozen).get, "values", state.tensors, object, None, state.tables)
         return object()
 
     def play(self, key: Hashable, frozen: bool, recording: Recording, x: Tensor) -> Tensor | None:

@@ -71,7 +71,7 @@ class Timm(SwinBlock):
 
         settings = block.input_resolution, block.window_size, block.shift_size
         table = self.position_weights()[0]  # A parameter comes first, for a frozen model.
-        return privately(self.cache.get, "mask", [table], compare, str(settings), mask)
+        return privately(self.cache.get, "mask", [table], compare, str(settings), [mask])
 
     @staticmethod
     def skip_path(x: Tensor) -> Tensor:

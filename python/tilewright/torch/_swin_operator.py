@@ -107,7 +107,7 @@ class Packed:
 
         # The layers are new whenever a norm has changed.
         layers = packed_layers(weights, cache)
-        return cache.get(("packed", tokens), [table, weights.head_scales], make, layers, index)
+        return cache.get(("packed", tokens), [table, weights.head_scales], make, layers, [index])
 
 
 def _options(attention: Attention, activation: str | None) -> dict[str, Any]:
