@@ -77,8 +77,8 @@ def convolutions() -> Iterator[Case]:
         x = noise(layer.batch, inputs, *layer.extents).contiguous(memory_format=torch.channels_last_3d)
         weight = noise(outputs, inputs // layer.groups, *layer.kernel).contiguous(memory_format=torch.channels_last_3d)
         tensors = x, weight, noise(outputs)
-        padding = (0, 0, 0) if layer.kernel == layer.stride else tuple(extent // 2 for extent in layer.kernel)
-        options = layer.stride, padding, 1, layer.groups
+        padding = (0, 0, 0) if layer.kernel == layer.stride else tuple(n // 2 * layer.dilation for n in layer.kernel)
+        options = layer.stride, padding, layer.dilation, layer.groups
         rivals = {"eager": (partial(functional.conv3d, *tensors, *options), 0.95)}
         expected = functional.conv3d(*wide(*tensors), *options)
         yield Case(f"conv/{layer.name}", partial(tw.conv3d, *tensors, *options), expected, rivals)

@@ -49,8 +49,10 @@ DType working_type(const ConvProblem& p) {
   const DType dtype = p.input.dtype;
   const bool one_type = p.weight_type == dtype && p.output.dtype == dtype && (!p.bias || p.bias->dtype == dtype);
   const bool exact_after = !p.residual && !p.statistics && p.activation.kind <= Activation::Kind::relu;
-  // Tensors that its tensor cores cannot read go through a temporary, which it rounds before it adds the bias.
-  const bool native = p.input.channels.inner().stride == 1 && p.group_inputs % 8 == 0 && p.group_outputs % 8 == 0;
+  // Tensors that its tensor cores cannot read go through a temporary, which it rounds before it adds the bias. It
+  // hands a pointwise layer to cuBLASLt, which does the same.
+  const bool native =
+      p.taps() > 1 && p.input.channels.inner().stride == 1 && p.group_inputs % 8 == 0 && p.group_outputs % 8 == 0;
   return one_type && exact_after && !p.input_norm && (!p.bias || native) ? dtype : DType::f32;
 }
 

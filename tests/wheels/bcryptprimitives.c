@@ -3,6 +3,9 @@
 
 unsigned char SystemFunction036(void* bytes, unsigned long count);
 
+// The entry point, which spares building the C library.
+int DllMainCRTStartup(void) { return 1; }
+
 __declspec(dllexport) int ProcessPrng(void* bytes, size_t count) {
   return SystemFunction036(bytes, (unsigned long)count);
 }

@@ -73,7 +73,7 @@ case $platform in
     # Later releases of NumPy call functions that Wine 8 lacks.
     install win-64 x86_64-pc-windows-msvc Lib/site-packages "${wheel}[$extras]" onnx numpy==2.1.3
     rm -f "$home/DLLs/_wmi.pyd" # So does this, which Python can do without.
-    "$build/build/zig-cc" -shared tests/wheels/bcryptprimitives.c -ladvapi32 -o "$home/bcryptprimitives.dll"
+    "$build/build/zig-cc" -shared -nostdlib tests/wheels/bcryptprimitives.c -ladvapi32 -o "$home/bcryptprimitives.dll"
     export WINEPREFIX=$build/wine WINEDEBUG=-all WINEDLLOVERRIDES="ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b" WINEPATH=$home/Library/bin
     export KMP_AFFINITY=disabled LC_ALL=C.UTF-8
     # Python under Wine cannot start unless its standard streams are pipes or files.
