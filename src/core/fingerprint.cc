@@ -38,7 +38,8 @@ constexpr std::array<Word, block_words> keys = [] {
   return all;
 }();
 
-Wide digest_of(const std::byte* block) {
+/// It fetches the block `ahead`, because a CPU stops doing so by itself at the end of each page.
+Wide digest_of(const std::byte* block, const std::byte* ahead) {
   const auto keyed = [block](std::size_t at) {
     Word word = 0;
     std::memcpy(&word, block + at * sizeof(Word), sizeof(Word));
@@ -46,9 +47,10 @@ Wide digest_of(const std::byte* block) {
   };
   Wide even = 0;
   Wide odd = 0;
-  for (std::size_t at = 0; at < block_words; at += 4) {
-    even += Wide{keyed(at)} * keyed(at + 1);
-    odd += Wide{keyed(at + 2)} * keyed(at + 3);
+  for (std::size_t at = 0; at < block_words; at += 8) {
+    __builtin_prefetch(ahead + at * sizeof(Word));
+    even += Wide{keyed(at)} * keyed(at + 1) + Wide{keyed(at + 4)} * keyed(at + 5);
+    odd += Wide{keyed(at + 2)} * keyed(at + 3) + Wide{keyed(at + 6)} * keyed(at + 7);
   }
   return even + odd;
 }
@@ -69,7 +71,7 @@ Fingerprint fingerprint_of(const Task& task) {
       std::fill(std::copy_n(block, task.size - at, last.begin()), last.end(), std::byte{});
       block = last.data();
     }
-    const Wide digest = digest_of(block);
+    const Wide digest = digest_of(block, task.size - at >= 2 * block_bytes ? block + block_bytes : block);
     const Word low = scrambled(static_cast<Word>(digest) ^ scrambled(task.seed + static_cast<Word>(at)));
     sum[0] += low;
     sum[1] += scrambled(static_cast<Word>(digest >> 64) ^ low);

@@ -52,14 +52,13 @@ class _Tape(NamedTuple):
     operators: Sequence[Any]
 
     def play(self, recording: Recording, x: Tensor) -> Tensor:
-        for weight in self.weights:
-            privately(recording.note_weight, weight)
+        privately(list, map(recording.note_weight, self.weights))
         recording.settings = self.settings or recording.settings
         for operator in self.operators:
             operator.declined = None
         nodes = [recording.node_of(x)]
         for inputs, shape, dtype, inner, rest in self.lines:
-            nodes.append(Node(shape, dtype, Step([nodes[place] for place in inputs], *rest), inner))
+            nodes.append(Node(shape, dtype, Step._make(([*map(nodes.__getitem__, inputs)], *rest)), inner))
         result = recording.new_tensor(nodes[-1], self.strides, None)
         with torch._C.DisableTorchFunction():
             torch.autograd.graph.increment_version([result] * self.writes)
