@@ -104,6 +104,18 @@ def test_a_pure_block_runs_no_python_and_gives_the_same_bits(mode, freeze):
         assert y.is_inference() or y._version == results[0]._version
 
 
+def test_the_report_and_the_profile_are_those_of_the_first_call():
+    def described():
+        (table,) = tw.torch.profile(fast, image()).tables
+        return str(tw.torch.report(fast)), [line.split()[:2] for line in table.splitlines()[:-1]]
+
+    fast = tw.torch.optimize(Model(Block()))
+    first = described()
+    assert "BatchNorm" in first[0]
+    assert all(described() == first for _ in range(3))
+    assert is_replayed(fast)
+
+
 def set_item(container, key, value):
     container[key] = value
 

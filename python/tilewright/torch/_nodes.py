@@ -56,7 +56,11 @@ class Step(NamedTuple):
     is_pytorchs: bool = False  #: then `add` takes the inputs' tensors
 
     def add_to(self, graph: tw.Graph, values: Iterable[tw.Value]) -> Any:
-        return self.add(graph, *values, *(each.tensor() if type(each) is Snapshot else each for each in self.arguments))
+        arguments = (each.tensor() if type(each) is Snapshot else each for each in self.arguments)
+        value = self.add(graph, *values, *arguments)
+        if self.source and self.source.name:
+            graph.name(value, self.source.name)
+        return value
 
 
 _serials = itertools.count()
@@ -128,8 +132,6 @@ def _plan(nodes: Sequence[Node], steps: dict[Node, Step], results: dict[Node, Te
             values[node] = graph.input(node.tensor)
             continue
         values[node] = step.add_to(graph, [values[each] for each in step.inputs])
-        if step.source and step.source.name:
-            graph.name(values[node], step.source.name)
         if node in results:
             graph.output(values[node], results[node])
     return tw.Network(graph, store=store)

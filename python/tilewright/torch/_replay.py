@@ -1,25 +1,26 @@
-"""Repeats the nodes that a pure module recorded, without running its Python. That takes a tenth of the time.
+"""Repeats the steps that a pure module recorded, as one node and without running its Python.
 
-The nodes are the very ones that the call would have made, so nothing later can tell the difference.
+The node adds the very steps to a Graph that the call would have, so the results have the same bits.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
 
+import tilewright as tw
 from tilewright.torch._ambient import ambient_obstacle, privately
 from tilewright.torch._clock import timed
 from tilewright.torch._deferred import Recording, this_thread
 from tilewright.torch._derived import Cache
-from tilewright.torch._nodes import Node, Step, reach
+from tilewright.torch._nodes import Node, Source, Step, reach
 from tilewright.torch._purity import ImpureError, State
-from tilewright.torch._settings import Settings
 from tilewright.torch._strides import SCALARS
 from tilewright.torch._tensors import class_of, traits_of
 
@@ -31,35 +32,53 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 _MOST_KEYS = 16
 
 
-class _Line(NamedTuple):
-    """One node. Its inputs are places in the tape, where the call's input comes first."""
+@dataclass(eq=False)
+class _Steps:
+    """In order. Each comes with the places of its inputs, where the call's input is first."""
 
-    inputs: Sequence[int]
-    shape: Sequence[int]
-    dtype: torch.dtype
-    inner: int
-    rest: tuple[Any, ...]  #: of its Step
+    steps: Sequence[tuple[Step, Sequence[int]]]
+
+    @staticmethod
+    def between(first: Node, last: Node) -> _Steps | None:
+        """None unless a Graph can compute the last node from the first alone."""
+        nodes = sorted(reach([last], [first]) - {first}, key=lambda node: node.serial)
+        places = {node: place for place, node in enumerate([first, *nodes])}
+        steps = []
+        for node in nodes:
+            if (step := node.step) is None or step.is_pytorchs or node.serial < first.serial:
+                return None
+            steps.append((step._replace(inputs=()), [places[each] for each in step.inputs]))
+        return _Steps(steps) if steps else None
+
+    def source(self) -> Source | None:
+        return next((Source("", step.source.settings, None) for step, _ in self.steps if step.source), None)
+
+
+def _add(graph: tw.Graph, value: tw.Value, steps: _Steps) -> tw.Value:
+    values = [value]
+    for step, places in steps.steps:
+        values.append(step.add_to(graph, [values[place] for place in places]))
+    return values[-1]
 
 
 class _Tape(NamedTuple):
     state: State
     values: object  #: stands for the values of the state's tensors
-    lines: Sequence[_Line]
+    steps: _Steps
+    source: Source
+    result: Node  #: one like it, with no step
     strides: Sequence[int]
     writes: int  #: to the result, which PyTorch counts
     weights: Sequence[Tensor]  #: that the recording was told of
-    settings: Settings | None
     operators: Sequence[Any]
 
     def play(self, recording: Recording, x: Tensor) -> Tensor:
         privately(list, map(recording.note_weight, self.weights))
-        recording.settings = self.settings or recording.settings
+        recording.settings = self.source.settings
         for operator in self.operators:
             operator.declined = None
-        nodes = [recording.node_of(x)]
-        for inputs, shape, dtype, inner, rest in self.lines:
-            nodes.append(Node(shape, dtype, Step._make(([*map(nodes.__getitem__, inputs)], *rest)), inner))
-        result = recording.new_tensor(nodes[-1], self.strides, None)
+        like, step = self.result, Step([recording.node_of(x)], _add, (self.steps,), self.source)
+        result = recording.new_tensor(Node(like.shape, like.dtype, step, like.inner), self.strides, None)
         with torch._C.DisableTorchFunction():
             torch.autograd.graph.increment_version([result] * self.writes)
         return result
@@ -118,26 +137,15 @@ class Tapes:
         operators = [each for module in state.modules if hasattr(each := vars(module).get("forward"), "declined")]
         if before != privately(traces) or not state.holds() or any(each.declined for each in operators):
             return result
-        lines = _lines(recording.node_of(x), recording.node_of(result))
-        if lines and timed(self._values, state, owner.settings.frozen) is values:
+        steps = _Steps.between(recording.node_of(x), last := recording.node_of(result))
+        if steps and (source := steps.source()) and timed(self._values, state, owner.settings.frozen) is values:
             with torch._C.DisableTorchFunction():
                 strides, writes = result.stride(), 0 if result.is_inference() else result._version
             weights = [tensor for tensor in state.tensors if id(tensor) in recording.weights]
-            self.tapes[key] = _Tape(state, values, lines, strides, writes, weights, recording.settings, operators)
+            like = Node(last.shape, last.dtype, None, last.inner)
+            self.tapes[key] = _Tape(state, values, steps, source, like, strides, writes, weights, operators)
             self.misses[key] = 0
         return result
-
-
-def _lines(first: Node, last: Node) -> list[_Line]:
-    """None unless all the nodes follow from the first."""
-    nodes = sorted(reach([last], [first]) - {first}, key=lambda node: node.serial)
-    places = {node: place for place, node in enumerate([first, *nodes])}
-    lines = []
-    for node in nodes:
-        if (step := node.step) is None or node.serial < first.serial:
-            return []
-        lines.append(_Line([places[each] for each in step.inputs], node.shape, node.dtype, node.inner, step[1:]))
-    return lines
 
 
 def _is_plain(recording: Recording, x: Any) -> bool:
