@@ -120,16 +120,16 @@ class State:
         return len(present) == len(self._objects) and all(map(operator.is_, present, self._objects))
 
     def _present(self) -> list[Any]:
-        attributes = map(dict.values, map(vars, self.modules))
+        attributes = [module.__dict__.values() for module in self.modules]
         found = [table.get(name, _MISSING) for table, name in self._lookups.values()]
         return [*found, *map(type, self.modules), *chain.from_iterable((*attributes, *self._watched.values()))]
 
     def _watch_module(self, module: nn.Module) -> None:
         _require(not module.training and not has_hooks(module))
         for name in _MODULE_TABLES:
-            table = vars(module).get(name)
+            table: Any = vars(module).get(name)
             _require(isinstance(table, dict))
-            self._watched[id(table)] = table.values()  # type: ignore[union-attr]
+            self._watched[id(table)] = table.values()
         for base in type(module).__mro__[:-1]:
             self._watched[base] = vars(base).values()
         for value in (*module._parameters.values(), *module._buffers.values(), *vars(module).values()):
