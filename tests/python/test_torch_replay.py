@@ -29,7 +29,7 @@ class Block(nn.Module):
     def __init__(self):
         super().__init__()
         self.conv, self.norm, self.act = nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(inplace=True)
-        self.others = nn.ModuleList([nn.Conv2d(8, 8, 1), nn.Dropout()])
+        self.others = nn.ModuleList([nn.Conv2d(8, 8, 1), nn.Dropout(), nn.Sigmoid()])
         self.gamma = nn.Parameter(torch.rand(8, 1, 1))
         self.function, self.skips, self.sides = functional.silu, True, [1, 1, 0, 0]
 
@@ -163,6 +163,10 @@ def test_an_edit_shows_in_the_next_call(edit):
         (Block, "shifted", lambda _, x: x * 3),
         (nn.ReLU, "forward", lambda _, x: x.sigmoid()),
         (functional, "relu", lambda x, inplace: x.sigmoid()),
+        (torch, "sigmoid", lambda x: x * 2),
+        (torch.Tensor, "relu_", lambda x: x.sigmoid()),
+        (amplified, "__code__", (lambda x: x * 7).__code__),
+        (Block.forward, "__defaults__", (3.0,)),
     ],
 )
 def test_a_patch_outside_the_model_shows(monkeypatch, owner, name, value):
@@ -170,6 +174,79 @@ def test_a_patch_outside_the_model_shows(monkeypatch, owner, name, value):
     monkeypatch.setattr(owner, name, value)
     for _ in range(4):
         assert_agree(model, fast, image())
+
+
+def test_a_patched_function_is_not_taped(monkeypatch):
+    gains = [1.0]
+    monkeypatch.setattr(functional, "relu", lambda x, inplace: x * gains[0])
+    model, fast = warmed(Block())
+    gains[0] = 3.0
+    assert_agree(model, fast, image())
+
+
+class Switched(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.on, self.off, self.layers = [2.0, 3.0], [], nn.ModuleDict({"used": nn.Conv2d(8, 8, 1)})
+        self.conv = nn.Conv2d(8, 8, 1)
+
+    def forward(self, x):
+        for gain in self.on:
+            x = x * gain
+        return self.conv(self.layers["used"](x) if "used" in self.layers else x)
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda b: b.off.append(b.on.pop()), lambda b: set_item(b.layers, "old", b.layers.pop("used"))]
+)
+def test_an_item_that_only_moves_shows(edit):
+    model, fast = warmed(Switched())
+    assert is_replayed(fast, Switched)
+    edit(model.block), edit(fast.block)
+    assert_agree(model, fast, image())
+
+
+def test_a_borrowed_forward_follows_its_own_weights():
+    (model, fast), (other, lender) = warmed(Block()), warmed(Block())
+    model.block.conv.forward, fast.block.conv.forward = other.block.conv.forward, lender.block.conv.forward
+    for _ in range(20):
+        other.block.conv.weight.mul_(1.1), lender.block.conv.weight.mul_(1.1)
+        assert_agree(model, fast, image())
+        fast(image())
+
+
+def test_a_fixed_filter_in_a_buffer():
+    block = nn.Sequential(conv := nn.Conv2d(8, 8, 1, bias=False), nn.ReLU())
+    del conv.weight
+    conv.register_buffer("weight", torch.randn(8, 8, 1, 1))
+    assert_agree(*warmed(block), image())
+
+
+def test_a_class_may_hold_any_object():
+    class Config(dict):
+        __getattr__ = dict.__getitem__
+
+    class Configured(Block):
+        config = Config()
+
+    assert is_replayed(warmed(Configured())[1])
+
+
+def test_a_large_unused_tensor_is_not_read():
+    block = Block()
+    block.register_buffer("bank", torch.zeros(1 << 20))
+    assert not is_replayed(warmed(block)[1])
+
+
+def test_a_block_that_keeps_changing_is_seldom_planned():
+    class Repeats(Model):
+        def forward(self, x):
+            self.block.size = x.shape[2:]
+            return self.block(self.block(self.block(self.stem(x))))
+
+    fast = tw.torch.optimize(Repeats(Block()))
+    calls = python_calls(lambda: [fast(image()) for _ in range(100)])
+    assert sum(count for code, count in calls.items() if code.co_name == "_plan") <= 16
 
 
 def test_other_sizes_and_arguments_have_their_own_tapes():

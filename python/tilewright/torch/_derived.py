@@ -64,7 +64,7 @@ class Cache(NamedTuple):
         trusted = [tensor for tensor in present if self.trusts(tensor)] if self.frozen else []
         others = [tensor for tensor in present if not self.trusts(tensor)] if trusted else present
         if buffers:
-            (trusted if self.trusts(tensors[0]) else others).extend(buffers)
+            (trusted if tensors and self.trusts(tensors[0]) else others).extend(buffers)
         stamp = (
             *map(_identity, trusted),
             _fingerprint(*map(dense, others)) if others else None,

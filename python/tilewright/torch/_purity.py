@@ -20,6 +20,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tilewright.torch._deferred import RULES
 from tilewright.torch._modules import GLOBAL_HOOKS, IDLE_AT_INFERENCE, has_hooks, short_name
 from tilewright.torch._strides import SCALARS
 
@@ -34,9 +35,12 @@ _MODULE_TABLES = "_modules", "_parameters", "_buffers", "_forward_hooks", "_forw
 #: A class may override these, since no call reaches them.
 _NEVER_CALLED = {
     *("__init__", "__repr__", "__getstate__", "__setstate__", "extra_repr", "reset_parameters", "train"),
-    *("_load_from_state_dict", "load_state_dict", "state_dict"),
+    *("_load_from_state_dict", "load_state_dict", "state_dict", "__annotate__", "__annotate_func__"),
 }
 _MISSING = object()
+_PARTS_OF_A_FUNCTION = operator.attrgetter("__code__", "__defaults__", "__kwdefaults__")
+#: Of the tensors outside replaced layers, which are checked even if they go unused. More would cost what replay saves.
+_MOST_BYTES_PER_MODULE = 256 << 10
 
 
 class ImpureError(Exception):
@@ -82,10 +86,15 @@ def _loads_of(code: CodeType) -> Sequence[_Load]:
     return [load._replace(scope="other") if first is None and load.scope == "first" else load for load in loads]
 
 
-def _is_pytorchs(value: Any) -> bool:
-    """Of a class of modules or one of its methods."""
-    home = value.__globals__.get("__name__", "") if isinstance(value, FunctionType) else value.__module__
-    return bool(home.startswith("torch.nn.modules."))
+def _is_pytorchs(cls: type) -> bool:
+    return cls.__module__.startswith("torch.nn.modules.")
+
+
+def _is_unpatched(value: Any) -> bool:
+    """Of what one of PyTorch's namespaces holds."""
+    if isinstance(value, FunctionType):
+        return bool(value.__globals__.get("__name__", "").partition(".")[0] == "torch")
+    return not callable(value) or isinstance(value, type) or type(value).__module__ in ("builtins", "typing")
 
 
 def _is_operator(value: Any) -> bool:
@@ -104,15 +113,18 @@ class State:
         self._tables: dict[int, Tensor] = {}
         self._watched: dict[Any, Iterable[Any]] = {}  #: lists, and live views of dictionaries
         self._lookups: dict[tuple[int, str], tuple[dict[str, Any], str]] = {}
+        self._functions: list[FunctionType] = []
         self._followed: set[Any] = set()
-        for table in (*GLOBAL_HOOKS, vars(functional)):
-            self._watched[id(table)] = table.values()
+        self._replaced_bytes = 0
+        self._watch_pytorch()
         for module in self.modules:
             self._watch_module(module)
         self._check_tree(root)
         others = [tensor for tensor in self._tensors.values() if id(tensor) not in self._tables]
         self.tensors = sorted(others, key=lambda tensor: not isinstance(tensor, nn.Parameter))  #: parameters first
         self.tables = list(self._tables.values())  #: buffers of replaced layers, which a frozen model does not change
+        loose_bytes = sum(tensor.nbytes for tensor in others) - self._replaced_bytes
+        _require(loose_bytes <= _MOST_BYTES_PER_MODULE * len(self.modules))
         self._objects = self._present()
 
     def holds(self) -> bool:
@@ -120,9 +132,23 @@ class State:
         return len(present) == len(self._objects) and all(map(operator.is_, present, self._objects))
 
     def _present(self) -> list[Any]:
-        attributes = [module.__dict__.values() for module in self.modules]
-        found = [table.get(name, _MISSING) for table, name in self._lookups.values()]
-        return [*found, *map(type, self.modules), *chain.from_iterable((*attributes, *self._watched.values()))]
+        present = [table.get(name, _MISSING) for table, name in self._lookups.values()]
+        present += chain.from_iterable(map(_PARTS_OF_A_FUNCTION, self._functions))
+        for module in self.modules:
+            present += type(module), *module.__dict__.values()
+        for items in self._watched.values():
+            present.append(items)  # so that an item cannot move to the next container unseen
+            present += items
+        return present
+
+    def _watch_pytorch(self) -> None:
+        """What its layers call in turn."""
+        self._watched |= {id(hooks): hooks.values() for hooks in GLOBAL_HOOKS}
+        self._watched |= {owner: vars(owner).values() for owner in (functional, Tensor)}
+        names = {getattr(function, "__name__", "") for function in RULES}
+        operators = [self._look_up(vars(torch), name) for name in names & vars(torch).keys()]
+        methods = [value for name, value in vars(Tensor).items() if name in names]
+        _require(all(map(_is_unpatched, (*vars(functional).values(), *operators, *methods))))
 
     def _watch_module(self, module: nn.Module) -> None:
         _require(not module.training and not has_hooks(module))
@@ -130,6 +156,8 @@ class State:
             table: Any = vars(module).get(name)
             _require(isinstance(table, dict))
             self._watched[id(table)] = table.values()
+            if table:
+                self._watched[id(table), "keys"] = table.keys()
         for base in type(module).__mro__[:-1]:
             self._watched[base] = vars(base).values()
         for value in (*module._parameters.values(), *module._buffers.values(), *vars(module).values()):
@@ -148,22 +176,25 @@ class State:
         """A replacement's `purity` says whose code runs in the place of the module's."""
         cls, own = type(module), vars(module)
         purity = getattr(own["forward"], "purity", None) if "forward" in own else "module"
-        _require(purity)
+        _require(purity and ("forward" not in own or own["forward"].module is module))
         _require(not any(callable(own[name]) and name != "forward" and self._overrides(cls, name) for name in own))
         for base in cls.__mro__[:-1]:
             for name, value in vars(base).items():
-                if _is_pytorchs(base):  # It may have been patched.
-                    _require(name != "forward" or (isinstance(value, FunctionType) and _is_pytorchs(value)))
-                elif name not in (*_NEVER_CALLED, "forward", "__dict__", "__weakref__") and hasattr(value, "__get__"):
+                if name in (*_NEVER_CALLED, "__dict__", "__weakref__"):
+                    continue
+                if _is_pytorchs(base):
+                    _require(_is_unpatched(value))
+                elif name != "forward" and hasattr(type(value), "__get__"):
                     _require(isinstance(value, FunctionType | staticmethod | classmethod))
                     _require(not name.startswith("__") and not self._overrides(cls, name))
         if purity == "module" and short_name(cls) not in IDLE_AT_INFERENCE:
             forward = inspect.getattr_static(cls, "forward")
             _require(isinstance(forward, FunctionType))
-            if not _is_pytorchs(forward):
+            if not forward.__globals__.get("__name__", "").startswith("torch.nn.modules."):
                 self._check_function(forward, module)
         if purity == "own":
             self._tables |= {id(buffer): buffer for buffer in module.buffers()}
+            self._replaced_bytes += sum(weight.nbytes for weight in module.parameters())
             return
         for child in module.children():
             self._check_tree(child)
@@ -176,7 +207,9 @@ class State:
         if (function, id(bound)) in self._followed:
             return
         self._followed.add((function, id(bound)))
-        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
+        self._functions.append(function)
+        named = self._watched[function] = (function.__kwdefaults__ or {}).values()
+        for default in (*(function.__defaults__ or ()), *named):
             self._check_value(default, ())
         for scope, names in _loads_of(function.__code__):
             if scope == "global":

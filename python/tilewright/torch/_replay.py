@@ -20,7 +20,7 @@ from tilewright.torch._clock import timed
 from tilewright.torch._deferred import Recording, this_thread
 from tilewright.torch._derived import Cache
 from tilewright.torch._nodes import Node, Source, Step, reach
-from tilewright.torch._purity import ImpureError, State
+from tilewright.torch._purity import State
 from tilewright.torch._strides import SCALARS
 from tilewright.torch._tensors import class_of, traits_of
 
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 _MOST_KEYS = 16
+#: A new tape costs a new plan. Until one has been played this often, its misses count against the next.
+_PLAYS_THAT_PAY = 32
 
 
 @dataclass(eq=False)
@@ -90,6 +92,7 @@ class Tapes:
     def __init__(self) -> None:
         self.tapes: dict[Hashable, _Tape] = {}
         self.misses: dict[Hashable, int] = {}
+        self.plays = 0  #: since the last tape was made
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tapes, ()
@@ -109,6 +112,9 @@ class Tapes:
         if not tape.state.holds() or self._values(tape.state, frozen) is not tape.values:
             self.tapes = {}  # The others hold the old weights too.
             return None
+        self.plays += 1
+        if self.plays == _PLAYS_THAT_PAY:
+            self.misses = dict.fromkeys(self.misses, 0)
         with recording.lock:
             return tape.play(recording, x)
 
@@ -122,11 +128,13 @@ class Tapes:
     def tape(self, key: Hashable, owner: Replacement, recording: Recording, x: Tensor, call: Callable[[], Any]) -> Any:
         """Makes the call, and keeps its nodes if that is all that it did."""
         state = None
-        with suppress(ImpureError):
+        with suppress(Exception):  # Not only ImpureError: a model may hold objects that raise when they are looked at.
             state = timed(State, owner.module)
         if state is None:
             return call()
         values = timed(self._values, state, owner.settings.frozen)
+
+        self.tapes = {other: tape for other, tape in self.tapes.items() if tape.values is values}
 
         def traces() -> tuple[Any, ...]:
             return recording.evaluations, recording.node_of(x), bytes(torch.get_rng_state().numpy())
@@ -144,7 +152,7 @@ class Tapes:
             weights = [tensor for tensor in state.tensors if id(tensor) in recording.weights]
             like = Node(last.shape, last.dtype, None, last.inner)
             self.tapes[key] = _Tape(state, values, steps, source, like, strides, writes, weights, operators)
-            self.misses[key] = 0
+            self.plays = 0
         return result
 
 
