@@ -5,6 +5,7 @@ BUILD ?= build
 CMAKE_FLAGS ?=
 # Before version 22, most of clang-tidy's time goes into the standard headers. It borrows the compiler's omp.h.
 CLANG_TIDY ?= clang-tidy-22 --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
+TIDY_CXX ?= clang++-22
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 
 # Found before .venv joins the path.
@@ -41,7 +42,7 @@ test: test-cpp
 test-all: test-cpp test-torch
 
 test-torch: package .venv-torch/stamp
-	$(call PYTEST,.venv-torch) --no-skips
+	$(call PYTEST,.venv-torch) --no-skips $(value ARGS)
 
 onnxruntime: $(ONNXRUNTIME)/stamp configure-all package
 
@@ -90,15 +91,18 @@ wheels: .venv/wheels.stamp $(ONNXRUNTIME)/stamp
 gpu-check:
 	PYTHON=$(USER_PYTHON) tests/cuda/check.sh $(BUILD)/gpu
 
-# clang-tidy cannot read GCC's precompiled headers, so it gets a configuration without them.
+# clang-tidy reads only its own compiler's precompiled headers. Nothing is linked, so GCC's OpenMP will do.
 lint: .venv/lint.stamp $(ONNXRUNTIME)/stamp
-	$(CONFIGURE) -B $(BUILD)/lint $(EVERYTHING) -DTILEWRIGHT_PRECOMPILE=OFF -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+	$(CONFIGURE) -B $(BUILD)/tidy $(EVERYTHING) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DCMAKE_CXX_SCAN_FOR_MODULES=OFF \
+		-DCMAKE_CXX_COMPILER=$(TIDY_CXX) -DCMAKE_CXX_COMPILER_LAUNCHER= -DOpenMP_CXX_FLAGS=-fopenmp \
+		-DOpenMP_CXX_LIB_NAMES=gomp -DOpenMP_gomp_LIBRARY=$(shell $(CXX) -print-file-name=libgomp.so)
+	ninja -C $(BUILD)/tidy -t targets all | grep -o '^[^:]*\.pch' | xargs ninja -C $(BUILD)/tidy
 	@$(BIN)/clang-format --dry-run --Werror $(SOURCES) $(HEADERS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@printf '%s\n' $(filter-out bench/workers/% src/cuda/nvidia/% examples/cuda.cc examples/onnxruntime/% tests/wheels/% $(FOREIGN),$(SOURCES)) \
-		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD)/lint --quiet
+		| xargs -P $(JOBS) -n 1 $(CLANG_TIDY) -p $(BUILD)/tidy --quiet
 	$(CLANG_TIDY) --quiet examples/onnxruntime/run_model.cc -- -std=c++17 -isystem $(ONNXRUNTIME)/include/onnxruntime/core/session
 	$(CLANG_TIDY) --quiet tests/wheels/*.c -- --target=x86_64-windows-gnu
 	@$(MAKE) --no-print-directory -C bench tidy CLANG_TIDY='$(CLANG_TIDY)'
