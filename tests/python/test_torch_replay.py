@@ -184,6 +184,24 @@ def test_a_patched_function_is_not_taped(monkeypatch):
     assert_agree(model, fast, image())
 
 
+def test_a_method_added_to_every_module_matters_only_if_it_is_called(monkeypatch):
+    """Transformers adds one when it builds its first model."""
+
+    class Calls(Block):
+        def shifted(self, x):
+            return self.logged(x)
+
+    monkeypatch.setattr(nn.Module, "logged", lambda _, x: LOG.append(1) or x, raising=False)
+    assert is_replayed(warmed(Block())[1])
+    assert not is_replayed(warmed(Calls())[1])
+
+
+@pytest.mark.parametrize(("cls", "name"), [(nn.ReLU, "forward"), (nn.BatchNorm2d, "_check_input_dim")])
+def test_a_patched_layer_is_not_taped(monkeypatch, cls, name):
+    monkeypatch.setattr(cls, name, lambda _, x: LOG.append(1) or x)
+    assert not is_replayed(warmed(Block())[1])
+
+
 class Switched(nn.Module):
     def __init__(self):
         super().__init__()

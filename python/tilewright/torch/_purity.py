@@ -97,6 +97,13 @@ def _is_unpatched(value: Any) -> bool:
     return not callable(value) or isinstance(value, type) or type(value).__module__ in ("builtins", "typing")
 
 
+def _may_be_called(cls: type, name: str) -> bool:
+    """By PyTorch's own code, or on a value that is not known. Libraries add methods to Module that neither reaches."""
+    values = (value for base in cls.__mro__ if _is_pytorchs(base) for value in vars(base).values())
+    named = (each.__code__.co_names for each in values if isinstance(each, FunctionType))
+    return name.startswith("_") or name in _TENSOR_NAMES or any(name in names for names in named)
+
+
 def _is_operator(value: Any) -> bool:
     if isinstance(value, BuiltinFunctionType):
         homes = torch._C._VariableFunctions, torch._C._nn, math
@@ -183,7 +190,7 @@ class State:
                 if name in (*_NEVER_CALLED, "__dict__", "__weakref__"):
                     continue
                 if _is_pytorchs(base):
-                    _require(_is_unpatched(value))
+                    _require(_is_unpatched(value) or (isinstance(value, FunctionType) and not _may_be_called(cls, name)))
                 elif name != "forward" and hasattr(type(value), "__get__"):
                     _require(isinstance(value, FunctionType | staticmethod | classmethod))
                     _require(not name.startswith("__") and not self._overrides(cls, name))
