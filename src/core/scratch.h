@@ -1,6 +1,7 @@
 // Dividing a workspace among workers, and a worker's share among its buffers.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 
@@ -35,6 +36,12 @@ struct ScratchNeeds {
   [[nodiscard]] bool empty() const { return most_per_worker == 0 && common == 0; }
   [[nodiscard]] WorkspaceSize total(int workers) const;
 };
+
+/// What serves either of two routines.
+inline ScratchNeeds larger(const ScratchNeeds& a, const ScratchNeeds& b) {
+  return {std::max(a.least_per_worker, b.least_per_worker), std::max(a.most_per_worker, b.most_per_worker),
+          std::max(a.shared, b.shared), std::max(a.common, b.common)};
+}
 
 /// A workspace divided for one run.
 struct Scratch {

@@ -11,9 +11,6 @@
 namespace tilewright::detail {
 namespace {
 
-/// Longer blocks would pass over the sums less often, but push a tile's left rows out of the level 1 cache.
-constexpr Index most_block_steps = 512;
-
 Index steps_for(Index elements, const Multiplier& multiplier) {
   return std::max<Index>(1, (elements + multiplier.group - 1) >> __builtin_ctz(multiplier.group));
 }

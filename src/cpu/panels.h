@@ -13,6 +13,9 @@
 
 namespace tilewright::detail {
 
+/// Longer blocks would pass over the sums less often, but push a tile's left rows out of the level 1 cache.
+inline constexpr Index most_block_steps = 512;
+
 /// Where a run finds the panels.
 struct PanelSource {
   const std::byte* packed;  ///< all of them, or null ...

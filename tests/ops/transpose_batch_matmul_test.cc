@@ -52,6 +52,22 @@ TEST(TransposeBatchMatmul, BatchLastIsCutIntoTiles) {
             "interleaved");
 }
 
+TEST(TransposeBatchMatmul, AColumnMajorOutputIsTheTransposedProduct) {
+  check_problems(40, [](Random& random) {
+    const ProductSize size{random.integer(16, 200), random.pick({1, 20, 64, 512, 513}), random.integer(9, 200)};
+    const DType type = random.pick({f32, f16, bf16});
+    return transpose_batch_matmul_problem(random, {.batch = random.integer(1, 3),
+                                                   .size = size,
+                                                   .types = {.a = type, .b = type, .output = type},
+                                                   .perm_x1 = random.pick<Shape>({{0, 1, 2}, {0, 2, 1}}),
+                                                   .perm_x2 = random.pick<Shape>({{0, 1, 2}, {0, 2, 1}}),
+                                                   .perm_y = {0, 2, 1}});
+  });
+  const TensorDesc x(f32, {2, 96, 96});
+  const TransposeBatchMatmul plan({.x1 = x, .x2 = x, .output = x, .perm_x2 = {0, 2, 1}, .perm_y = {0, 2, 1}});
+  EXPECT_THAT(plan.tiles(), testing::HasSubstr("transposed product"));
+}
+
 TEST(TransposeBatchMatmul, ScaleJoinsBatchAndColumns) {
   check_problems(100, [](Random& random) {
     Spec spec = draw_small(random);

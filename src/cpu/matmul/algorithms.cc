@@ -70,6 +70,7 @@ std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels
   const bool tiny = std::max({rows, depth, columns}) <= tiny_side && is_small(problem, kernels);
   if (thin && !tiny && problem.a.dtype != DType::i8) return plan_thin_matmul(problem, kernels, swapped);
   if (auto interleaved = plan_interleaved_matmul(problem, kernels)) return interleaved;
+  if (auto other_way = plan_swapped_matmul(problem, kernels)) return other_way;
   return plan_tiled_matmul(problem, kernels);
 }
 

@@ -129,8 +129,9 @@ class BlockedMatmul final : public Routine {
     const MatmulProblem::Matrices& a = problem_.a;
     const Index group = panels_.multiplier().group;
     const Index pitch = a.rows.inner().stride;
-    // Rows that fall in one cache set are worth copying if they are read more than once.
-    const bool collides = pitch * left_.from_size % 2048 == 0 && whole_.columns > panels_.width();
+    // Rows that fall in one cache set are worth copying if narrow panels read them again and again.
+    const bool collides =
+        pitch * left_.from_size % 2048 == 0 && whole_.columns > panels_.width() && panels_.width() <= 32;
     return a.dtype == panels_.multiplier().left_type && a.rows.is_plain() && a.columns.inner().stride == 1 &&
            a.columns.extent() > 0 && a.columns.extent() % group == 0 && (whole_.rows == 1 || pitch % group == 0) &&
            !collides;

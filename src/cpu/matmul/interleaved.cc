@@ -27,11 +27,17 @@ struct Tile {
   Index columns;
 };
 
-/// The tiles of a group of products, as they lie in the scratch.
+bool has_closer_rows(const Matrices& matrices) {
+  return std::abs(matrices.rows.inner().stride) < std::abs(matrices.columns.inner().stride);
+}
+
+/// The tiles of a group of products, as they lie in the scratch. They keep the order of rows and columns, so that the
+/// caller's memory is crossed along its lines.
 Matrices staged(const Matrices& given, Index products, Index rows, Index columns) {
   // An odd number of lines keeps the matrices in different cache sets.
   const Index per_line = cache_line / size_of(given.dtype);
   const Index pitch = (ceil_div(rows * columns, per_line) | 1) * per_line;
+  if (has_closer_rows(given)) return {given.dtype, {products, pitch}, {rows, 1}, {columns, rows}};
   return {given.dtype, {products, pitch}, {rows, columns}, {columns, 1}};
 }
 
@@ -134,16 +140,14 @@ class InterleavedMatmul final : public Routine {
   /// Between a group's tiles in the caller's memory and in the scratch.
   void turn(const Matrices& given, std::byte* corner, std::byte* buffer, Index products, Index rows, Index columns,
             bool inward) const {
-    const CopyKernel copy = kernels_.copy(given.dtype, given.dtype);
-    const Index size = size_of(given.dtype);
     const Index pitch = staged(given, products, rows, columns).batch.inner().stride;
-    const Index step = given.columns.inner().stride;
-    for (Index row = 0; row < rows; ++row) {
-      std::byte* outer = corner + given.rows.offset(row) * size;
-      std::byte* inner = buffer + row * columns * size;
-      copy(inward ? CopyArgs{outer, 1, step, inner, pitch, 1, products, columns}
-                  : CopyArgs{inner, pitch, 1, outer, 1, step, products, columns});
-    }
+    Level outer{rows, given.rows.inner().stride};
+    Level inner{columns, given.columns.inner().stride};
+    if (has_closer_rows(given)) std::swap(outer, inner);
+    kernels_.copy(given.dtype, given.dtype)(inward ? CopyArgs{corner, 1, inner.stride, buffer, pitch, 1, products,
+                                                              inner.extent, outer.extent, outer.stride, inner.extent}
+                                                   : CopyArgs{buffer, pitch, 1, corner, 1, inner.stride, products,
+                                                              inner.extent, outer.extent, inner.extent, outer.stride});
   }
 
   void compute(const Operands& operands, Range products, Range rows, Range columns, std::byte* scratch) const {

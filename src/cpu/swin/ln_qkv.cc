@@ -253,12 +253,7 @@ class EitherLnQkv final : public Routine, public Packing {
         bounded_(config, windows, x, kernels, kernels.bounded_i8) {}
 
   [[nodiscard]] std::string_view name() const override { return any_.name(); }
-  [[nodiscard]] ScratchNeeds needs() const override {
-    const ScratchNeeds any = any_.needs();
-    const ScratchNeeds bounded = bounded_.needs();
-    return {std::max(any.least_per_worker, bounded.least_per_worker),
-            std::max(any.most_per_worker, bounded.most_per_worker), any.shared};
-  }
+  [[nodiscard]] ScratchNeeds needs() const override { return larger(any_.needs(), bounded_.needs()); }
   [[nodiscard]] const Packing* packing() const override { return this; }
 
   [[nodiscard]] std::string key() const override { return "flagged " + any_.packing()->key(); }

@@ -9,12 +9,39 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
+#include "cpu/kernels/avx2/vec.h"
 #include "cpu/kernels/generic/vector.h"
 
 namespace tilewright::detail {
 namespace {
 
+/// Vectors of 32 bytes, with masks for 4-byte elements.
+struct Avx512Half : Avx2 {
+  static constexpr bool has_masks = true;
+  static constexpr int max_vectors = 1;
+
+  struct Part {
+    __mmask8 mask;
+  };
+  TILEWRIGHT_INLINE static Part part(Index count) { return {static_cast<__mmask8>((1U << count) - 1)}; }
+
+  using Avx2::load;
+  template <int bytes>
+  TILEWRIGHT_INLINE static I load(const void* from, Part which) {
+    static_assert(bytes == 4);
+    return as<I>(_mm256_maskz_loadu_epi32(which.mask, from));
+  }
+
+  using Avx2::store;
+  template <int bytes>
+  TILEWRIGHT_INLINE static void store(void* to, I value, Part which) {
+    static_assert(bytes == 4);
+    _mm256_mask_storeu_epi32(to, which.mask, as<__m256i>(value));
+  }
+};
+
 struct Avx512 {
+  using Half = Avx512Half;
   using F [[gnu::vector_size(64)]] = float;
   using I [[gnu::vector_size(64)]] = std::int32_t;
   using U [[gnu::vector_size(64)]] = std::uint32_t;

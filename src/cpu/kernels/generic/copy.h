@@ -21,6 +21,11 @@ class Copy {
     const bool transposes = !is_dense && args.to_column == 1 && args.from_row == 1 && args.rows > 1;
     if constexpr (zips) {
       if (transposes) return ZipTranspose<V, Source>::run(args);
+    } else if constexpr (std::is_same_v<From, To> && HasHalf<V>) {
+      // Whole vectors win only where each element fills a lane, and the tiles are full.
+      using Zip = ZipTranspose<typename V::Half, Source>;
+      const Index shorter = smaller(args.rows, args.columns);
+      if (transposes && shorter >= Zip::side && (per_lane > 1 || shorter < lanes)) return Zip::run(args);
     }
     for (;;) {
       if (is_dense) {

@@ -9,6 +9,9 @@ template <class V>
 class SmallProducts {
  public:
   static void run(const SmallArgs& args) {
+    if constexpr (HasHalf<V>) {
+      if (args.columns <= lanes / 2) return SmallProducts<typename V::Half>::run(args);
+    }
     constexpr Index widest = V::max_vectors * lanes;
     // Each tile of rows crosses all whole strips of columns, so that a shallow product writes along its lines.
     for (Index column = 0, strips = 0; column < args.columns; column += strips * widest) {

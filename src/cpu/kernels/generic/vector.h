@@ -12,6 +12,7 @@
 //   dot_i16(sums, a, b)         adds the products of each lane's two pairs of int16
 //   transpose(rows)             of lanes x lanes
 //   max_vectors, max_rows(n)    the register tile of a product: n vectors wide and max_rows(n) high
+//   Half                        optional: a narrower class, for work that would leave most lanes empty
 //
 // `which` is All or a Part. Everything here has internal linkage, so code built with one instruction set's flags can
 // never be linked in place of another's.
@@ -32,6 +33,9 @@ namespace tilewright::detail {
 namespace {
 
 struct All {};
+
+template <class V>
+concept HasHalf = requires { typename V::Half; };
 
 template <class To, class From>
 TILEWRIGHT_INLINE To as(From value) {

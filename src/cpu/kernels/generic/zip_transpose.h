@@ -17,6 +17,8 @@ concept Zips = requires {
 template <class V, class T>
 class ZipTranspose {
  public:
+  static constexpr int side = 16 / sizeof(T);  ///< of a tile. A block with a shorter side is copied without vectors
+
   /// The source's columns and the destination's rows are dense.
   static void run(const CopyArgs& given) {
     CopyArgs args = given;
@@ -47,7 +49,6 @@ class ZipTranspose {
  private:
   using I = typename V::I;
   static constexpr int size = sizeof(T);
-  static constexpr int side = 16 / size;
 
   [[gnu::noinline]] static void large(const CopyArgs args) {
     // Few of the lines that lie far apart are open at a time, since they may share a set of the cache. They are
