@@ -10,8 +10,9 @@ namespace tilewright::detail {
 
 class BoxCopy {
  public:
-  /// The box is not empty.
-  BoxCopy(Box box, Index element_size);
+  /// The box is not empty. `stream` may be null; it is used if each tile is one stretch of the destination. With
+  /// more stretches, the part lines at their ends would cost more than it saves.
+  BoxCopy(Box box, Index element_size, StreamKernel stream);
 
   [[nodiscard]] Index bytes() const { return bytes_; }
   /// Copies share number `share` of `shares`. Shares follow each other along the box's outermost axes.
@@ -26,6 +27,12 @@ class BoxCopy {
     Index layers = 0;
   };
 
+  /// Cuts tiles that can be staged and then streamed, if there are such.
+  bool cut_for_streaming(bool transposes);
+  void cut_for_caches(bool transposes, std::vector<CopyAxis>& others);
+  void stream_tile(CopyKernel kernel, CopyArgs tile, bool is_last) const;
+
+  StreamKernel stream_;
   Index from_;
   Index to_;
   Index element_size_;
@@ -33,8 +40,8 @@ class BoxCopy {
   CopyAxis columns_{};
   CopyAxis layers_{1, 0, 0};
   Index tile_layers_ = 1;
-  Index tile_rows_;
-  Index tile_columns_;
+  Index tile_rows_ = 1;
+  Index tile_columns_ = 1;
   std::vector<Loop> loops_;  // innermost first
   Index tiles_ = 1;
   Index bytes_;

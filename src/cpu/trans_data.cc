@@ -6,13 +6,17 @@
 namespace tilewright::detail {
 namespace {
 
+/// In bytes. A smaller output may still be in a cache when it is next used.
+constexpr double least_streamed_output = 32 << 20;
+bool streams_small_outputs = false;
+
 /// Boxes that may be copied in any order. A task takes the same share of each, so that boxes which meet in a cache line
 /// are there at about the same time.
 class Pass {
  public:
-  void add(const std::vector<Box>& boxes, bool zeros, Index element_size) {
+  void add(const std::vector<Box>& boxes, bool zeros, Index element_size, StreamKernel stream) {
     for (const Box& box : boxes) {
-      copies_.push_back({BoxCopy(box, element_size), zeros});
+      copies_.push_back({BoxCopy(box, element_size, stream), zeros});
       bytes_ += copies_.back().copy.bytes();
     }
   }
@@ -40,11 +44,12 @@ class BoxedTransData final : public Routine {
  public:
   BoxedTransData(const TransDataProblem& problem, const Kernels& kernels)
       : kernel_(kernels.copy(problem.dtype, problem.dtype)), bytes_(size_of(problem.dtype)) {
-    const Boxes boxes = boxes_of(problem);
-    clearing_.add(boxes.cleared, true, size_of(problem.dtype));
-    copying_.add(boxes.values, false, size_of(problem.dtype));
-    copying_.add(boxes.padding, true, size_of(problem.dtype));
     for (const Axis& axis : problem.output.axes) bytes_ *= static_cast<double>(axis.extent());
+    const StreamKernel stream = bytes_ >= least_streamed_output || streams_small_outputs ? kernels.stream : nullptr;
+    const Boxes boxes = boxes_of(problem);
+    clearing_.add(boxes.cleared, true, size_of(problem.dtype), stream);
+    copying_.add(boxes.values, false, size_of(problem.dtype), stream);
+    copying_.add(boxes.padding, true, size_of(problem.dtype), stream);
   }
 
   [[nodiscard]] std::string_view name() const override { return "boxes"; }
@@ -65,6 +70,8 @@ class BoxedTransData final : public Routine {
 };
 
 }  // namespace
+
+void stream_small_outputs(bool on) { streams_small_outputs = on; }
 
 std::unique_ptr<Routine> plan_trans_data(const TransDataProblem& problem, const Kernels& kernels) {
   return std::make_unique<BoxedTransData>(problem, kernels);

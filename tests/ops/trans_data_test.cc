@@ -1,5 +1,6 @@
 #include "support/problems/trans_data.h"
 
+#include "cpu/trans_data.h"
 #include "support/differential.h"
 #include "support/refusal.h"
 #include "tilewright/trans_data.h"
@@ -47,6 +48,20 @@ TEST(TransData, VectorsMatricesAndBatches) {
     check_every_pair(random, {random.extent(4), random.extent(40), random.extent(70)});
     check_every_pair(random, {2, 1, random.extent(3), 2, random.extent(20), random.extent(20)});
   });
+}
+
+TEST(TransData, LargeOutputsBypassTheCaches) {
+  detail::stream_small_outputs(true);
+  for_each_seed(8, [](Random& random) {
+    const Shape logical{random.integer(1, 2), random.pick({3, 16, 35, 70}), 2, random.integer(16, 21),
+                        random.integer(16, 37)};
+    for (const Format format : formats_of_rank(logical.size())) {
+      check_pair(random, logical, NCDHW, format);
+      check_pair(random, logical, format, NDHWC);
+    }
+    check_pair(random, {random.integer(1, 3), random.integer(1000, 9000)}, ND, ND);
+  });
+  detail::stream_small_outputs(false);
 }
 
 TEST(TransData, Scalar) {

@@ -60,9 +60,11 @@ class Cache(NamedTuple):
         PyTorch's version counter misses writes through `.data`, NumPy or another process, so every byte is read, unless
         the tensor is trusted. `buffers` are more that the model holds, and are trusted if the first is.
         """
-        present = [tensor for tensor in tensors if tensor is not None]
-        trusted = [tensor for tensor in present if self.trusts(tensor)] if self.frozen else []
-        others = [tensor for tensor in present if not self.trusts(tensor)] if trusted else present
+        trusted: list[Tensor] = []
+        others: list[Tensor] = []
+        for tensor in tensors:
+            if tensor is not None:
+                (trusted if self.trusts(tensor) else others).append(tensor)
         if buffers:
             (trusted if tensors and self.trusts(tensors[0]) else others).extend(buffers)
         stamp = (

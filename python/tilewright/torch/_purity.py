@@ -190,7 +190,9 @@ class State:
                 if name in (*_NEVER_CALLED, "__dict__", "__weakref__"):
                     continue
                 if _is_pytorchs(base):
-                    _require(_is_unpatched(value) or (isinstance(value, FunctionType) and not _may_be_called(cls, name)))
+                    _require(
+                        _is_unpatched(value) or (isinstance(value, FunctionType) and not _may_be_called(cls, name))
+                    )
                 elif name != "forward" and hasattr(type(value), "__get__"):
                     _require(isinstance(value, FunctionType | staticmethod | classmethod))
                     _require(not name.startswith("__") and not self._overrides(cls, name))

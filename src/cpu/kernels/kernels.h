@@ -36,6 +36,10 @@ struct CopyArgs {
 };
 using CopyKernel = void (*)(const CopyArgs&);
 
+/// Copies bytes. Whole cache lines are written past the caches, which spares reading them first. Other threads may miss
+/// the writes until this one has made a call with `is_last`.
+using StreamKernel = void (*)(const std::byte* from, std::byte* to, Index bytes, bool is_last);
+
 /// Multiply kernels work in 32-bit words. One *step* along the summed axis takes one word from each side: a float32, a
 /// pair of bfloat16 or int16, or four bytes.
 inline constexpr Index word_size = 4;
@@ -287,6 +291,7 @@ struct Kernels {
   /// Equal types copy bits. Other pairs: 16-bit floats to and from f32; f32 to i8, rounded and saturated; and i8 to i16
   /// or to u8 (plus 128).
   CopyKernel (*copy)(DType from, DType to);
+  StreamKernel stream = nullptr;  ///< null where no store bypasses the caches
   /// For the float types, i8 and i32.
   FinishKernel (*finish)(DType to);
   /// From int32 sums to an int8 Multiplier's left_type, quantising after the activation. There is no offset or addend.

@@ -25,7 +25,8 @@ std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const K
 /// products fit in the cache.
 std::unique_ptr<Routine> plan_interleaved_matmul(const MatmulProblem& problem, const Kernels& kernels);
 
-/// For a problem with no empty side. Null unless the output is column-major, and the transposed product saves transposing.
+/// For a problem with no empty side. Null unless the output is column-major, and the transposed product saves
+/// transposing.
 std::unique_ptr<Routine> plan_swapped_matmul(const MatmulProblem& problem, const Kernels& kernels);
 
 /// Null unless the problem is large and all float32, its operands have dense rows or columns, and its output dense

@@ -1,5 +1,5 @@
-// The transpose of a product is the product of its transposed operands, swapped. So a column-major output can be written
-// along its lines, and the transposing moves to the operands, where it is free if they are column-major too.
+// The transpose of a product is the product of its transposed operands, swapped. So a column-major output can be
+// written along its lines, and the transposing moves to the operands, where it is free if they are column-major too.
 #include "cpu/dispatch.h"
 #include "cpu/matmul/algorithms.h"
 #include "cpu/panels.h"

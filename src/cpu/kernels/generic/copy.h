@@ -233,6 +233,16 @@ class Copy {
 };
 
 template <class V>
+void stream_bytes(const std::byte* from, std::byte* to, Index bytes, bool is_last) {
+  const Index head = smaller(bytes, static_cast<Index>(-reinterpret_cast<std::uintptr_t>(to) % cache_line));
+  const Index end = bytes - (bytes - head) % cache_line;
+  std::memcpy(to, from, static_cast<std::size_t>(head));
+  for (Index at = head; at < end; at += V::lanes * word_size) V::stream(to + at, V::template load<4>(from + at, All{}));
+  std::memcpy(to + end, from + end, static_cast<std::size_t>(bytes - end));
+  if (is_last) V::end_streams();
+}
+
+template <class V>
 CopyKernel copy_kernel(DType from, DType to) {
   if (from == to) {
     if (size_of(from) == 1) return Copy<V, Bits<V, std::uint8_t>, Bits<V, std::uint8_t>>::run;

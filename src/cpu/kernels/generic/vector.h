@@ -35,7 +35,9 @@ namespace {
 struct All {};
 
 template <class V>
-concept HasHalf = requires { typename V::Half; };
+concept HasHalf = requires {
+  typename V::Half;
+};
 
 template <class To, class From>
 TILEWRIGHT_INLINE To as(From value) {
