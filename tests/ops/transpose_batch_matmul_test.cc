@@ -65,7 +65,7 @@ TEST(TransposeBatchMatmul, AColumnMajorOutputIsTheTransposedProduct) {
   });
   const TensorDesc x(f32, {2, 96, 96});
   const TransposeBatchMatmul plan({.x1 = x, .x2 = x, .output = x, .perm_x2 = {0, 2, 1}, .perm_y = {0, 2, 1}});
-  EXPECT_THAT(plan.tiles(), testing::HasSubstr("transposed product"));
+  EXPECT_TRUE(plan.tiles().ends_with("transposed product")) << plan.tiles();
 }
 
 TEST(TransposeBatchMatmul, ScaleJoinsBatchAndColumns) {
