@@ -7,6 +7,7 @@
 
 #include "core/parallel.h"
 #include "cpu/matmul/algorithms.h"
+#include "cpu/trans_data.h"
 #include "differential/draws.h"
 #include "differential/kernel_counts.h"
 
@@ -28,6 +29,7 @@ TEST(Differential, AnyProblem) {
   detail::split_small_products(true);
   for_each_seed(40000, [&](Random& random) {
     detail::share_small_work(!random.one_in(4));
+    detail::stream_small_outputs(random.one_in(2));
     ++routes[check_problem_briefly(draw_any_problem(random), random)];
     ++problems;
   });
