@@ -15,7 +15,8 @@ list(FILTER reference_sources EXCLUDE REGEX "_test.cc$")
 add_library(tilewright_reference STATIC ${reference_sources})
 target_include_directories(tilewright_reference PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(tilewright_reference PUBLIC cxx_std_20)
-target_compile_options(tilewright_reference PRIVATE -O2)
+# A fused multiply-add would move a position that SciPy puts exactly between two voxels.
+target_compile_options(tilewright_reference PRIVATE -O2 -ffp-contract=off)
 
 add_library(tilewright_test_support STATIC
   support/compare.cc support/guarded_buffer.cc support/random.cc support/test_tensor.cc)
