@@ -36,11 +36,16 @@ WorkspaceSize ScratchNeeds::total(int workers) const {
           static_cast<std::size_t>(checked_add(shared, checked_mul(workers, most_per_worker) + common + cache_line))};
 }
 
-Scratch::Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, bool wants_shared) : workers(wanted) {
-  if (needs.empty()) return;
-  const auto least = static_cast<std::size_t>(needs.common + needs.least_per_worker + cache_line);
+void ScratchNeeds::check(Workspace workspace) const {
+  if (empty()) return;
+  const auto least = static_cast<std::size_t>(common + least_per_worker + cache_line);
   require(workspace.size() >= least, "the workspace must have at least ", least, " bytes, got ", workspace.size());
   require(workspace.data() != nullptr, "the workspace must not be null");
+}
+
+Scratch::Scratch(Workspace workspace, const ScratchNeeds& needs, int wanted, bool wants_shared) : workers(wanted) {
+  if (needs.empty()) return;
+  needs.check(workspace);
   common = workspace.data() + (-reinterpret_cast<std::uintptr_t>(workspace.data()) & (cache_line - 1));
   first = common + needs.common;
   Index room = static_cast<Index>(workspace.size()) - cache_line - needs.common;

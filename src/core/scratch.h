@@ -35,9 +35,11 @@ struct ScratchNeeds {
 
   [[nodiscard]] bool empty() const { return most_per_worker == 0 && common == 0; }
   [[nodiscard]] WorkspaceSize total(int workers) const;
+  /// Throws if the workspace is smaller than the least.
+  void check(Workspace workspace) const;
 };
 
-/// What serves either of two routines.
+/// What serves either of two routines. Each checks a workspace only against its own needs.
 inline ScratchNeeds larger(const ScratchNeeds& a, const ScratchNeeds& b) {
   return {std::max(a.least_per_worker, b.least_per_worker), std::max(a.most_per_worker, b.most_per_worker),
           std::max(a.shared, b.shared), std::max(a.common, b.common)};

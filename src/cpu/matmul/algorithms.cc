@@ -12,8 +12,6 @@ using Matrices = MatmulProblem::Matrices;
 /// Up to this on every side, any set-up costs more than it saves.
 constexpr Index tiny_side = 64;
 
-bool is_plain(const Matrices& matrices) { return matrices.rows.is_plain() && matrices.columns.is_plain(); }
-
 /// Whether a product of `few` rows gains from streaming the other operand, whose axes are `depth` and `many`.
 bool is_thin(Index few, const Axis& depth, const Axis& many, Index lanes, bool swapped) {
   if (few > thin_side || !depth.is_plain() || !many.is_plain()) return false;

@@ -41,6 +41,10 @@ void split_small_products(bool on);
 inline constexpr Index thin_side = 8;
 std::unique_ptr<Routine> plan_thin_matmul(const MatmulProblem& problem, const Kernels& kernels, bool swapped);
 
+inline bool is_plain(const MatmulProblem::Matrices& matrices) {
+  return matrices.rows.is_plain() && matrices.columns.is_plain();
+}
+
 inline Block block_of(const MatmulProblem::Matrices& matrices, std::byte* data, Index matrix, Range rows,
                       Range columns) {
   return {data + matrices.batch.offset(matrix) * size_of(matrices.dtype), matrices.rows, matrices.columns, rows,

@@ -1,5 +1,3 @@
-
-
 #include <cstring>
 
 #include "core/check.h"
@@ -22,7 +20,7 @@ constexpr Index most_rows_in_place = 2 * strip;
 constexpr Index widest_in_place = 512;
 
 bool is_row_major(const MatmulProblem::Matrices& matrices) {
-  return matrices.rows.is_plain() && matrices.columns.is_plain() && matrices.columns.inner().stride == 1;
+  return is_plain(matrices) && matrices.columns.inner().stride == 1;
 }
 
 /// A few rows more than a strip are not worth a second one.
@@ -130,8 +128,9 @@ class BlockedMatmul final : public Routine {
     const Index group = panels_.multiplier().group;
     const Index pitch = a.rows.inner().stride;
     // Rows that fall in one cache set are worth copying if narrow panels read them again and again.
+    constexpr Index narrow_panel = 32;
     const bool collides =
-        pitch * left_.from_size % 2048 == 0 && whole_.columns > panels_.width() && panels_.width() <= 32;
+        pitch * left_.from_size % 2048 == 0 && whole_.columns > panels_.width() && panels_.width() <= narrow_panel;
     return a.dtype == panels_.multiplier().left_type && a.rows.is_plain() && a.columns.inner().stride == 1 &&
            a.columns.extent() > 0 && a.columns.extent() % group == 0 && (whole_.rows == 1 || pitch % group == 0) &&
            !collides;

@@ -195,15 +195,13 @@ class InterleavedMatmul final : public Routine {
 }  // namespace
 
 std::unique_ptr<Routine> plan_interleaved_matmul(const MatmulProblem& problem, const Kernels& kernels) {
-  const auto is_plain = [](const Matrices& each) {
-    return each.batch.is_plain() && each.rows.is_plain() && each.columns.is_plain();
-  };
+  const auto is_even = [](const Matrices& each) { return each.batch.is_plain() && is_plain(each); };
   const auto has_plain_batch = [](const auto& vectors) { return !vectors || vectors->batch.is_plain(); };
   // An element that is used this often may as well be fetched on its own.
   constexpr Index often = 256;
   const bool gains = (is_interleaved(problem.a) && problem.b.columns.extent() < often) ||
                      (is_interleaved(problem.b) && problem.a.rows.extent() < often) || is_interleaved(problem.output);
-  const bool suits = gains && is_plain(problem.a) && is_plain(problem.b) && is_plain(problem.output) &&
+  const bool suits = gains && is_even(problem.a) && is_even(problem.b) && is_even(problem.output) &&
                      has_plain_batch(problem.bias) && has_plain_batch(problem.scale) &&
                      problem.b.batch.extent() == problem.a.batch.extent() &&
                      problem.output.columns.extent() == problem.b.columns.extent();

@@ -77,7 +77,7 @@ std::vector<Product> products_for(int levels) {
 }
 
 bool has_dense_lines(const Matrices& matrices) {
-  return matrices.dtype == DType::f32 && matrices.rows.is_plain() && matrices.columns.is_plain() &&
+  return matrices.dtype == DType::f32 && is_plain(matrices) &&
          (matrices.rows.inner().stride == 1 || matrices.columns.inner().stride == 1);
 }
 

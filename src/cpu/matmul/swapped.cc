@@ -48,8 +48,7 @@ class SwappedMatmul final : public Routine {
   [[nodiscard]] const Packing* packing() const override { return usual_->packing(); }
 
   void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
-    // Each of the two checks only for its own least.
-    const Scratch checked(workspace, needs_, 1, false);
+    needs_.check(workspace);
     if (operands.packed != nullptr) return usual_->run(operands, workspace, threads);
     Operands turned = operands;
     std::swap(turned.data[a_operand], turned.data[b_operand]);
@@ -65,7 +64,6 @@ class SwappedMatmul final : public Routine {
 }  // namespace
 
 std::unique_ptr<Routine> plan_swapped_matmul(const MatmulProblem& problem, const Kernels& kernels) {
-  const auto is_plain = [](const Matrices& each) { return each.rows.is_plain() && each.columns.is_plain(); };
   // Both ways then add the same terms in the same order, one at a time.
   const bool same_bits = problem.a.columns.extent() <= most_block_steps && is_float(problem.a.dtype) &&
                          problem.a.dtype == problem.b.dtype &&

@@ -267,8 +267,7 @@ class EitherLnQkv final : public Routine, public Packing {
   }
 
   void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
-    // Each of the two checks only for its own least.
-    const Scratch checked(workspace, needs(), 1, false);
+    needs().check(workspace);
     if (operands.packed == nullptr) return any_.run(operands, workspace, threads);
     (*operands.packed != std::byte{} ? bounded_ : any_)
         .run({operands.data, operands.packed + cache_line}, workspace, threads);
