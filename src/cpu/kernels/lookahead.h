@@ -22,10 +22,35 @@ struct Lookahead {
   /// Takes any turns that are due. Returns how many of `steps` to take before asking again.
   [[gnu::always_inline]] Index advance(Index steps) {
     if (next == last) return steps;
-    if (steps > most_steps) steps = most_steps * 2 / 3;
+    if (steps > most_steps) steps = most_steps * 3 / 4 & -4;  // whole rounds
     owed += steps * lines_per_turn;
     fetch(owed / turn_steps);
     owed %= turn_steps;
+    return steps;
+  }
+
+  /// A line to prefetch at each round of steps, and how far to move on.
+  struct Stream {
+    const std::byte* at;
+    Index step;
+  };
+
+  /// The same, for a kernel that can follow a stream, in rounds of so many steps. That takes fewer instructions than
+  /// turns do, and asks for no two lines at once. `stream` is left as it is unless the memory suits one.
+  template <Index round>
+  [[gnu::always_inline]] Index advance(Index steps, Stream& stream) {
+    constexpr Index shortest = 8 * cache_line;
+    if (next == last) return steps;
+    const Index step = lines_per_turn * (round * cache_line / turn_steps);
+    const Index bytes = next->end - next->begin;
+    if (step > cache_line || steps < turn_steps || bytes < shortest) return advance(steps);
+    stream = {next->begin, step};
+    const Index rounds = steps / round;
+    if (rounds * step >= bytes) {
+      ++next;
+      return (bytes + step - 1) / step * round;
+    }
+    next->begin += rounds * step;
     return steps;
   }
 

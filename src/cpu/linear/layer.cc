@@ -147,8 +147,9 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
                                   const std::function<void(const Piece&)>& take) const {
   constexpr Index tile_rows = 6;
   constexpr Index most_strip = 9 * tile_rows;
+  constexpr Index unit = 4 * tile_rows;
   const Index panels = ceil_div(outputs_, panels_.width());
-  const TaskShape shape = share_out({rows, 1}, {rows, panels}, {4 * tile_rows, 1}, 1, crew.workers);
+  const TaskShape shape = share_out({round_up(rows, unit), 1}, {rows, panels}, {unit, 1}, 1, crew.workers);
   const Index down = ceil_div(rows, shape.rows);
   const bool blocked = panels_.blocks() > 1;
   const auto steps_for = [&](Index some_rows, Index steps) { return ceil_div(some_rows, tile_rows) * steps; };

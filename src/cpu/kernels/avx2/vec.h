@@ -18,6 +18,7 @@ struct Avx2 {
   static constexpr int max_vectors = 2;
   static constexpr int max_rows(int vectors) { return vectors == 2 ? 6 : 8; }
   static constexpr int prefetched_steps = 0;
+  static constexpr int unrolled_steps = 4;
 
   TILEWRIGHT_INLINE static Part part(Index count) { return count; }
 
@@ -72,6 +73,11 @@ struct Avx2 {
 
   TILEWRIGHT_INLINE static F splat(float value) { return _mm256_set1_ps(value); }
   TILEWRIGHT_INLINE static F fma(F a, F b, F c) { return _mm256_fmadd_ps(a, b, c); }
+  /// Left to itself, GCC reorders an unrolled tile's multiplies and moves its sums about, until it runs out of registers.
+  TILEWRIGHT_INLINE static F fma_in_place(F a, F b, F sum) {
+    asm volatile("vfmadd231ps %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
   TILEWRIGHT_INLINE static F min(F a, F b) { return _mm256_min_ps(a, b); }
   TILEWRIGHT_INLINE static F max(F a, F b) { return _mm256_max_ps(a, b); }
   TILEWRIGHT_INLINE static F sqrt(F value) { return _mm256_sqrt_ps(value); }
@@ -84,8 +90,8 @@ struct Avx2 {
   TILEWRIGHT_INLINE static I dot_bytes(I a, I b) { return as<I>(_mm256_maddubs_epi16(as<__m256i>(a), as<__m256i>(b))); }
 
   TILEWRIGHT_INLINE static U dot_i16(U sums, I a, I b) {
-    sums += as<U>(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b)));
-    hide(sums);  // or GCC does all the multiplies first and runs out of registers
+    // As in fma_in_place().
+    asm volatile("vpaddd %1, %0, %0" : "+x"(sums) : "x"(_mm256_madd_epi16(as<__m256i>(a), as<__m256i>(b))));
     return sums;
   }
 

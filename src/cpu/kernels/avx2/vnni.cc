@@ -7,7 +7,7 @@ namespace {
 struct VnniDot : IntegerDot<Avx2, DType::u8, DType::i8> {
   TILEWRIGHT_INLINE static Sums step(Sums sums, Avx2::I a, Avx2::I b) {
     // Without the prefix, the assembler would choose the AVX-512 encoding.
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
     return sums;
   }
 };

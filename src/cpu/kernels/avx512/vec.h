@@ -52,6 +52,7 @@ struct Avx512 {
   static constexpr int max_vectors = 4;
   static constexpr int max_rows(int vectors) { return vectors == 4 ? 6 : (vectors == 3 ? 8 : 10); }
   static constexpr int prefetched_steps = 4;
+  static constexpr int unrolled_steps = 1;
 
   TILEWRIGHT_INLINE static Part part(Index count) { return static_cast<Part>((1U << count) - 1); }
 

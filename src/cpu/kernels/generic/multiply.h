@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cpu/kernels/generic/finish.h"
+#include "cpu/kernels/generic/steps.h"
 
 namespace tilewright::detail {
 namespace {
@@ -19,7 +20,7 @@ struct FloatDot {
   static constexpr DType rounded_type = DType::f16;
   using Rounded = Float16<V>;
   TILEWRIGHT_INLINE static Sums step(Sums sums, typename V::I a, typename V::I b) {
-    return V::fma(as<Sums>(a), as<Sums>(b), sums);
+    return add_product<V>(sums, as<Sums>(a), as<Sums>(b));
   }
 };
 
@@ -137,25 +138,17 @@ class Product {
       }
       panel += panel_pitch;
     };
-    const auto walk = [&](Index at, Index end, const auto& take) TILEWRIGHT_LAMBDA {
-      do {
-        const Index stop = args.lookahead != nullptr ? at + args.lookahead->advance(end - at) : end;
-        do {
-          take(at);
-        } while (++at != stop);
-      } while (at != end);
-    };
     if constexpr (listed) {
       const Index* starts = left.segment_starts;
-      walk(0, left.segments, [&](Index segment) TILEWRIGHT_LAMBDA { take_step(starts[segment]); });
+      take_steps<V>(0, left.segments, args.lookahead, [&](Index segment) TILEWRIGHT_LAMBDA { take_step(starts[segment]); });
     } else if constexpr (plain) {
-      walk(0, left.steps, take_step);
+      take_steps<V>(0, left.steps, args.lookahead, take_step);
     } else {
       for (Index segment = 0; segment < left.segments; ++segment) {
         const Index start = left.segment_starts != nullptr ? left.segment_starts[segment] : 0;
         if (can_list && left.segment_steps != nullptr)
           panel = static_cast<const Word*>(args.panel) + left.segment_steps[segment] * panel_pitch;
-        walk(start, start + left.steps, take_step);
+        take_steps<V>(start, start + left.steps, args.lookahead, take_step);
       }
     }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/steps.h"
 
 namespace tilewright::detail {
 namespace {
@@ -41,50 +42,53 @@ class SmallProducts {
   [[gnu::noinline]] static void all_products(const SmallArgs& given, Index first_row, Index tiles, Index column,
                                              Index columns, Index strips) {
     const SmallArgs args = given;
-    const Index last = columns - (vectors - 1) * lanes;
-    const auto each_tile = [&](auto which) TILEWRIGHT_LAMBDA {
+    const Index rest = columns - (vectors - 1) * lanes;
+    const auto each_tile = [&](Index last, auto which) TILEWRIGHT_LAMBDA {
       for (Index product = 0; product < args.count; ++product) {
         for (Index row = first_row; row < first_row + tiles * rows; row += rows) {
           for (Index at = column; at < column + strips * columns; at += columns) {
             tile<rows, vectors>(args, args.left.data + product * args.left.matrix + row * args.left.row,
                                 args.right.data + product * args.right.matrix + at,
-                                args.to.data + product * args.to.matrix + row * args.to.row + at, which);
+                                args.to.data + product * args.to.matrix + row * args.to.row + at, last, which);
           }
         }
       }
     };
-    !V::has_masks&& last == lanes ? each_tile(std::conditional_t<V::has_masks, typename V::Part, All>{})
-                                  : each_tile(V::part(last));
+    if constexpr (V::has_masks) {
+      each_tile((vectors - 1) * lanes, V::part(rest));
+    } else {
+      // The last vector moves back to overlap its neighbour, where it has one.
+      if (vectors > 1 || args.columns >= lanes) return each_tile(columns - lanes, All{});
+      if constexpr (vectors == 1) each_tile(0, V::part(rest));
+    }
   }
 
+  /// Its last vector starts at column `last`, and has the lanes `which`.
   template <int rows, int vectors>
   TILEWRIGHT_INLINE static void tile(const SmallArgs& args, const float* left, const float* right, float* to,
-                                     auto last) {
+                                     Index last, auto which) {
     F sums[rows][vectors];
-    TILEWRIGHT_UNROLL
-    for (int at = 0; at < rows * vectors; ++at) sums[at / vectors][at % vectors] = F{};
-    const float* const end = left + args.depth;
-    do {
+    each_of<rows * vectors>([&](int at) TILEWRIGHT_LAMBDA { sums[at / vectors][at % vectors] = F{}; });
+    // Three rows share a pointer, which leaves registers for the rest.
+    constexpr int shared = 3;
+    const float* bases[(rows + shared - 1) / shared];
+    each_of<(rows + shared - 1) / shared>([&](int i) TILEWRIGHT_LAMBDA { bases[i] = left + i * shared * args.left.row; });
+    take_steps<V>(0, args.depth, [&](Index step) TILEWRIGHT_LAMBDA {
       F values[vectors];
-      TILEWRIGHT_UNROLL
-      for (int v = 0; v < vectors; ++v) {
-        values[v] =
-            v + 1 < vectors ? Float32<V>::load(right + v * lanes, All{}) : Float32<V>::load(right + v * lanes, last);
-      }
-      TILEWRIGHT_UNROLL
-      for (int r = 0; r < rows; ++r) {
-        const F value = V::splat(left[r * args.left.row]);
-        TILEWRIGHT_UNROLL
-        for (int v = 0; v < vectors; ++v) sums[r][v] = V::fma(value, values[v], sums[r][v]);
-      }
+      each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
+        values[v] = v + 1 < vectors ? Float32<V>::load(right + v * lanes, All{}) : Float32<V>::load(right + last, which);
+      });
+      each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+        const F value = V::splat(bases[r / shared][r % shared * args.left.row + step]);
+        each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { sums[r][v] = add_product<V>(sums[r][v], value, values[v]); });
+      });
       right += args.right.row;
-    } while (++left != end);
-    TILEWRIGHT_UNROLL
-    for (int r = 0; r < rows; ++r, to += args.to.row) {
-      TILEWRIGHT_UNROLL
-      for (int v = 0; v + 1 < vectors; ++v) Float32<V>::store(to + v * lanes, sums[r][v], All{});
-      Float32<V>::store(to + (vectors - 1) * lanes, sums[r][vectors - 1], last);
-    }
+    }, [] {});
+    each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+      each_of<vectors - 1>([&](int v) TILEWRIGHT_LAMBDA { Float32<V>::store(to + v * lanes, sums[r][v], All{}); });
+      Float32<V>::store(to + last, sums[r][vectors - 1], which);
+      to += args.to.row;
+    });
   }
 };
 

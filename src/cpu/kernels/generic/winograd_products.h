@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
-#include "cpu/kernels/generic/functions.h"
+#include "cpu/kernels/generic/steps.h"
 
 namespace tilewright::detail {
 namespace {
@@ -84,26 +84,41 @@ class PointProducts {
     each_of<rows * vectors>([&](int at) TILEWRIGHT_LAMBDA { sums[at / vectors][at % vectors] = F{}; });
     each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { prefetch_rows<rows>(tile.sums + v * tile.block_pitch); });
     const float* block = tile.left;
+    const auto take_step = [&](Index step) TILEWRIGHT_LAMBDA {
+      F right[vectors];
+      each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { right[v] = Float32<V>::load(panel + v * lanes, All{}); });
+      each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+        const F value = V::splat(block[step + r * lanes]);
+        each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { sums[r][v] = add_product<V>(sums[r][v], value, right[v]); });
+      });
+      panel += vectors * lanes;
+    };
+    const std::byte* coming = tile.coming;
     Index left = tile.depth;
     do {
       if (left % Lookahead::turn_steps < lanes) tile.lookahead->take_turn();
       prefetch_rows<rows>(block + tile.left_pitch);
-      const float* word = block;
-      const float* end = word + smaller(lanes, left);
-      do {
-        F right[vectors];
-        each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { right[v] = Float32<V>::load(panel + v * lanes, All{}); });
-        __builtin_prefetch(tile.coming, 0, 2);
-        each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
-          const F value = V::splat(word[r * lanes]);
-          each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { sums[r][v] = V::fma(value, right[v], sums[r][v]); });
+      if (V::unrolled_steps > 1 && left >= lanes && 2 * tile.coming_step <= cache_line) {
+        each_of<lanes>([&](int step) TILEWRIGHT_LAMBDA {
+          if (step % 2 == 0) {
+            __builtin_prefetch(coming, 0, 2);
+            coming += 2 * tile.coming_step;
+          }
+          take_step(step);
         });
-        panel += vectors * lanes;
-        tile.coming += tile.coming_step;
-      } while (++word != end);
+      } else {
+        const Index end = smaller(lanes, left);
+        Index step = 0;
+        do {
+          __builtin_prefetch(coming, 0, 2);
+          coming += tile.coming_step;
+          take_step(step);
+        } while (++step != end);
+      }
       block += tile.block_pitch;
       left -= lanes;
     } while (left > 0);
+    tile.coming = coming;
 
     const auto each_sum = [&](const auto& visit) TILEWRIGHT_LAMBDA {
       each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {

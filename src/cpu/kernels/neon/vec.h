@@ -18,6 +18,7 @@ struct Neon {
   static constexpr int max_vectors = 4;
   static constexpr int max_rows(int vectors) { return vectors == 4 ? 5 : (vectors == 3 ? 6 : 8); }
   static constexpr int prefetched_steps = 0;
+  static constexpr int unrolled_steps = 1;
 
   TILEWRIGHT_INLINE static Part part(Index count) { return count; }
 

@@ -17,6 +17,7 @@ struct Portable {
   static constexpr int max_vectors = 2;
   static constexpr int max_rows(int /*vectors*/) { return 4; }
   static constexpr int prefetched_steps = 0;
+  static constexpr int unrolled_steps = 1;
 
   template <int bytes>
   using Element =
