@@ -15,6 +15,8 @@ using enum ConvProblem::Operand;
 
 constexpr Index most_positions = 256;
 constexpr Index most_cached_bytes = 400 << 10;
+constexpr Index plenty = 8;  // of tasks for a worker
+constexpr Index least_columns = 2 * widest_panel;
 
 /// Shorter stretches of a row are listed step by step, which spares the kernel a loop.
 constexpr Index shortest_segment = 16;
@@ -32,6 +34,14 @@ bool pads_planes(const ConvProblem& problem) {
   });
 }
 
+/// Whether it is no more than twice the size of the input and the output.
+bool has_light_weight(const ConvProblem& problem) {
+  const auto real = [](Index value) { return static_cast<double>(value); };
+  return real(problem.taps()) * real(problem.group_inputs) * real(problem.group_outputs) <=
+         2 * real(problem.axes[batch_axis].output) * real(problem.positions()) *
+             real(problem.group_inputs + problem.group_outputs);
+}
+
 class DirectConv final : public ConvRoutine {
  public:
   DirectConv(const ConvProblem& given, const Kernels& kernels, const Multiplier& multiplier)
@@ -42,7 +52,8 @@ class DirectConv final : public ConvRoutine {
         lanes_(kernels.lanes),
         uncut_(first_axis_without_zones(given)),
         in_place_(given.can_read_in_place() && (uncut_ == sliding_axes || !pads_planes(given))),
-        planar_(!in_place_ && has_few_planar_channels(given)) {
+        planar_(!in_place_ && has_few_planar_channels(given)),
+        is_light_(has_light_weight(given)) {
     set_needs(buffers(panels_.width()).size, buffers(most_columns()).size);
   }
 
@@ -104,22 +115,31 @@ class DirectConv final : public ConvRoutine {
     const Index outputs = problem().group_outputs;
     const Index inputs = problem().group_inputs;
     const Range groups{region.channels.begin / outputs, ceil_div(region.channels.end, outputs)};
-    const BoxGrid boxes(region.box, sides_);
+    // Cores often differ in speed, so each gets several tasks where that costs no more gathering.
+    const Index wanted_boxes = job.scratch.workers > 1 ? ceil_div(plenty * job.scratch.workers, groups.size()) : 1;
+    BoxGrid boxes(region.box, sides_);
+    if (is_light_ && boxes.count() < wanted_boxes) boxes = {region.box, box_sides(sides_, most_positions / 2)};
     Index columns = most_columns();
     while (buffers(columns).size > job.share()) columns -= panels_.width();
+    if (in_place_ && problem().taps() == 1) columns = std::min(columns, std::max(least_columns, outputs * boxes.count() / wanted_boxes));
     columns =
         share_out({1, columns}, {1, outputs}, {1, panels_.width()}, boxes.count() * groups.size(), job.scratch.workers)
             .columns;
     const Buffers map = buffers(columns);
-    const Index tasks = ceil_div(outputs, columns) * boxes.count() * groups.size();
-    // Groups share the input's cache lines, and boxes share the panels.
+    const Index across = ceil_div(outputs, columns);
+    const Index tasks = across * boxes.count() * groups.size();
+    // Groups share the input's cache lines. With a light weight a worker keeps to its boxes, where it finds what it
+    // wrote for the layer before. With another it keeps to its panels.
+    const Index tasks_per_box = groups.size() * (is_light_ ? across : 1);
     const auto part_of = [&](Index task) {
       const Quotient member = divide(task, groups.size());
-      const Quotient box = divide(member.whole, boxes.count());
+      const Quotient place = divide(member.whole, is_light_ ? across : boxes.count());
+      const Index box = is_light_ ? place.whole : place.rest;
+      const Index piece = is_light_ ? place.rest : place.whole;
       const Index group = groups.begin + member.rest;
       const Range channels =
-          overlap(shifted(piece_of({0, outputs}, columns, box.whole), group * outputs), region.channels);
-      return std::pair{group, ConvRegion{boxes[box.rest], channels, region.accumulate}};
+          overlap(shifted(piece_of({0, outputs}, columns, piece), group * outputs), region.channels);
+      return std::pair{group, ConvRegion{boxes[box], channels, region.accumulate}};
     };
     job.for_each(tasks, [&](Index task, const ConvWorker& worker) {
       const auto [group, part] = part_of(task);
@@ -130,8 +150,8 @@ class DirectConv final : public ConvRoutine {
                             output().takes_kernels(part, panels_.width());
       PrefetchList coming;
       if (!finishes) output().prefetch(worker.operands, part, coming);
-      // The first of the groups that share a box prefetches for them all.
-      if (const Index ahead = task + groups.size(); group == groups.begin && ahead < tasks) {
+      // The first of the tasks that share a box prefetches the next.
+      if (const Index ahead = task + tasks_per_box; task % tasks_per_box == 0 && ahead < tasks && boxes.count() > 1) {
         input().prefetch(worker.operands, part_of(ahead).second.box, {groups.begin * inputs, groups.end * inputs},
                          coming);
       }
@@ -220,6 +240,18 @@ class DirectConv final : public ConvRoutine {
     return starts;
   }
 
+  /// After its last, that is the first of the task with the following columns.
+  void list_next_panel(const Task& task, const PanelSource& weights, Index block, Index column,
+                       PrefetchList& list) const {
+    column += panels_.width();
+    if (column >= task.columns.end) {
+      block = (block + 1) % panels_.blocks();
+      if (block > 0) column = task.columns.begin;
+    }
+    const Range panel = overlap({column, column + panels_.width()}, {0, problem().group_outputs});
+    if (panel.size() > 0) panels_.prefetch(weights, task.group, block, panel, 0, 1, list);
+  }
+
   void multiply_block(const Task& task, Index block, Sums sums) const {
     const ConvPanels::Part part = panels_.part(block);
     const Source source = gather(task, part);
@@ -253,8 +285,7 @@ class DirectConv final : public ConvRoutine {
         PrefetchList coming;
         if (weights.packed != nullptr && panels_.size() > most_cached_bytes &&
             args.rows * 2 >= volume_of(task.region.box)) {
-          const Index size = steps * panel.pitch * word_size;
-          coming.add(panel.data + size, size);
+          list_next_panel(task, weights, block, column, coming);
           args.lookahead =
               coming.spread_over(args.rows * left.segments * left.steps * panel.pitch / (lanes_ * lanes_ * 3 / 2));
         }
@@ -283,6 +314,7 @@ class DirectConv final : public ConvRoutine {
   std::size_t uncut_;
   bool in_place_;
   bool planar_;
+  bool is_light_;
 };
 
 }  // namespace
