@@ -121,7 +121,8 @@ class DirectConv final : public ConvRoutine {
     if (is_light_ && boxes.count() < wanted_boxes) boxes = {region.box, box_sides(sides_, most_positions / 2)};
     Index columns = most_columns();
     while (buffers(columns).size > job.share()) columns -= panels_.width();
-    if (in_place_ && problem().taps() == 1) columns = std::min(columns, std::max(least_columns, outputs * boxes.count() / wanted_boxes));
+    if (in_place_ && problem().taps() == 1)
+      columns = std::min(columns, std::max(least_columns, outputs * boxes.count() / wanted_boxes));
     columns =
         share_out({1, columns}, {1, outputs}, {1, panels_.width()}, boxes.count() * groups.size(), job.scratch.workers)
             .columns;
@@ -137,8 +138,7 @@ class DirectConv final : public ConvRoutine {
       const Index box = is_light_ ? place.whole : place.rest;
       const Index piece = is_light_ ? place.rest : place.whole;
       const Index group = groups.begin + member.rest;
-      const Range channels =
-          overlap(shifted(piece_of({0, outputs}, columns, piece), group * outputs), region.channels);
+      const Range channels = overlap(shifted(piece_of({0, outputs}, columns, piece), group * outputs), region.channels);
       return std::pair{group, ConvRegion{boxes[box], channels, region.accumulate}};
     };
     job.for_each(tasks, [&](Index task, const ConvWorker& worker) {

@@ -73,7 +73,8 @@ struct Avx2 {
 
   TILEWRIGHT_INLINE static F splat(float value) { return _mm256_set1_ps(value); }
   TILEWRIGHT_INLINE static F fma(F a, F b, F c) { return _mm256_fmadd_ps(a, b, c); }
-  /// Left to itself, GCC reorders an unrolled tile's multiplies and moves its sums about, until it runs out of registers.
+  /// Left to itself, GCC reorders an unrolled tile's multiplies and moves its sums about, until it runs out of
+  /// registers.
   TILEWRIGHT_INLINE static F fma_in_place(F a, F b, F sum) {
     asm volatile("vfmadd231ps %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
     return sum;

@@ -140,7 +140,8 @@ class Product {
     };
     if constexpr (listed) {
       const Index* starts = left.segment_starts;
-      take_steps<V>(0, left.segments, args.lookahead, [&](Index segment) TILEWRIGHT_LAMBDA { take_step(starts[segment]); });
+      take_steps<V>(0, left.segments, args.lookahead,
+                    [&](Index segment) TILEWRIGHT_LAMBDA { take_step(starts[segment]); });
     } else if constexpr (plain) {
       take_steps<V>(0, left.steps, args.lookahead, take_step);
     } else {

@@ -72,18 +72,24 @@ class SmallProducts {
     // Three rows share a pointer, which leaves registers for the rest.
     constexpr int shared = 3;
     const float* bases[(rows + shared - 1) / shared];
-    each_of<(rows + shared - 1) / shared>([&](int i) TILEWRIGHT_LAMBDA { bases[i] = left + i * shared * args.left.row; });
-    take_steps<V>(0, args.depth, [&](Index step) TILEWRIGHT_LAMBDA {
-      F values[vectors];
-      each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
-        values[v] = v + 1 < vectors ? Float32<V>::load(right + v * lanes, All{}) : Float32<V>::load(right + last, which);
-      });
-      each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
-        const F value = V::splat(bases[r / shared][r % shared * args.left.row + step]);
-        each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { sums[r][v] = add_product<V>(sums[r][v], value, values[v]); });
-      });
-      right += args.right.row;
-    }, [] {});
+    each_of<(rows + shared - 1) / shared>([&](int i)
+                                              TILEWRIGHT_LAMBDA { bases[i] = left + i * shared * args.left.row; });
+    take_steps<V>(
+        0, args.depth,
+        [&](Index step) TILEWRIGHT_LAMBDA {
+          F values[vectors];
+          each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
+            values[v] =
+                v + 1 < vectors ? Float32<V>::load(right + v * lanes, All{}) : Float32<V>::load(right + last, which);
+          });
+          each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+            const F value = V::splat(bases[r / shared][r % shared * args.left.row + step]);
+            each_of<vectors>([&](int v)
+                                 TILEWRIGHT_LAMBDA { sums[r][v] = add_product<V>(sums[r][v], value, values[v]); });
+          });
+          right += args.right.row;
+        },
+        [] {});
     each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
       each_of<vectors - 1>([&](int v) TILEWRIGHT_LAMBDA { Float32<V>::store(to + v * lanes, sums[r][v], All{}); });
       Float32<V>::store(to + last, sums[r][vectors - 1], which);
