@@ -42,12 +42,19 @@ bool has_light_weight(const ConvProblem& problem) {
              real(problem.group_inputs + problem.group_outputs);
 }
 
+/// They do not depend on the threads, because statistics are summed box by box.
+PerAxis<Index> sides_for(const ConvProblem& problem) {
+  const PerAxis<Index> extents = output_extents(problem);
+  const bool are_few = volume_of(extents) < 2 * plenty * most_positions;
+  return box_sides(extents, are_few && has_light_weight(problem) ? most_positions / 2 : most_positions);
+}
+
 class DirectConv final : public ConvRoutine {
  public:
   DirectConv(const ConvProblem& given, const Kernels& kernels, const Multiplier& multiplier)
       : ConvRoutine(given, kernels, multiplier.left_type),
         panels_(problem(), kernels, multiplier, BlockCuts(given, multiplier.group)),
-        sides_(box_sides(output_extents(given), most_positions)),
+        sides_(sides_for(given)),
         patch_(problem(), sides_, panels_.cuts().taps.sides()),
         lanes_(kernels.lanes),
         uncut_(first_axis_without_zones(given)),
@@ -115,10 +122,9 @@ class DirectConv final : public ConvRoutine {
     const Index outputs = problem().group_outputs;
     const Index inputs = problem().group_inputs;
     const Range groups{region.channels.begin / outputs, ceil_div(region.channels.end, outputs)};
+    const BoxGrid boxes(region.box, sides_);
     // Cores often differ in speed, so each gets several tasks where that costs no more gathering.
     const Index wanted_boxes = job.scratch.workers > 1 ? ceil_div(plenty * job.scratch.workers, groups.size()) : 1;
-    BoxGrid boxes(region.box, sides_);
-    if (is_light_ && boxes.count() < wanted_boxes) boxes = {region.box, box_sides(sides_, most_positions / 2)};
     Index columns = most_columns();
     while (buffers(columns).size > job.share()) columns -= panels_.width();
     if (in_place_ && problem().taps() == 1)
