@@ -1,30 +1,31 @@
 """Proves that a module's call does nothing but compute from its arguments and its state, and watches that state.
 
-The proof reads bytecode, on every branch. Code may only load and call: it stores nothing but local variables, and each
-name that it loads leads to a submodule, a tensor, a plain value, one of PyTorch's operators, or more such code. What
-operators can still do, such as drawing random numbers or changing a weight, is for the caller to observe.
+The proof reads bytecode, on every branch that no flag of the module turns off. Code may only load and call: it stores
+nothing but local variables, and each name that it loads leads to a submodule, a tensor, a plain value, one of PyTorch's
+operators, or more such code. What operators can still do, such as drawing random numbers or changing a weight, is for
+the caller to observe.
 """
 
 import builtins
-import dis
+import gc
 import inspect
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import chain
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tilewright._core import _contents, _have_contents
+from tilewright.torch._bytecode import loads_of
 from tilewright.torch._deferred import RULES
 from tilewright.torch._modules import GLOBAL_HOOKS, IDLE_AT_INFERENCE, has_hooks, short_name
 from tilewright.torch._strides import SCALARS
 
-_IMPURE_INSTRUCTIONS = ("STORE_", "DELETE_", "IMPORT_", "MAKE_", "YIELD_", "LOAD_NAME", "LOAD_BUILD", "LOAD_SUPER")
 _PURE_CALLABLES = (
     *(abs, all, any, bool, enumerate, float, int, isinstance, len, list, max, min, range, reversed, sum, tuple, zip),
     *(AssertionError, NotImplementedError, RuntimeError, TypeError, ValueError),
@@ -50,40 +51,6 @@ class ImpureError(Exception):
 def _require(holds: object) -> None:
     if not holds:
         raise ImpureError
-
-
-class _Load(NamedTuple):
-    """A variable and the attributes that are read from it in turn."""
-
-    scope: str  #: "global", "first" for the first argument, or "other" for a value that is not known
-    names: list[str]
-
-
-@lru_cache(maxsize=1024)
-def _loads_of(code: CodeType) -> Sequence[_Load]:
-    _require(not code.co_freevars and not code.co_cellvars)
-    first = code.co_varnames[0] if code.co_argcount else None
-    loads: list[_Load] = []
-    last = None
-    for each in dis.get_instructions(code):
-        kind, last = each.opname, None if each.is_jump_target else last
-        # One instruction may name two variables.
-        variables = each.argval if "_FAST_" in kind and isinstance(each.argval, tuple) else (each.argval,)
-        if kind.startswith("STORE_FAST"):
-            first = None if first in variables else first
-            last = None
-        elif kind in ("LOAD_ATTR", "LOAD_METHOD"):
-            if last is None:
-                loads.append(last := _Load("other", []))
-            last.names.append(each.argval)
-        elif kind == "LOAD_GLOBAL":
-            loads.append(last := _Load("global", [each.argval]))
-        elif kind.startswith("LOAD_FAST") and variables[-1] == first:
-            loads.append(last := _Load("first", []))
-        elif kind != "EXTENDED_ARG":
-            _require(not kind.startswith(_IMPURE_INSTRUCTIONS))
-            last = None
-    return [load._replace(scope="other") if first is None and load.scope == "first" else load for load in loads]
 
 
 def _is_pytorchs(cls: type) -> bool:
@@ -118,7 +85,8 @@ class State:
         self.modules = list(root.modules())
         self._tensors: dict[int, Tensor] = {}
         self._tables: dict[int, Tensor] = {}
-        self._watched: dict[Any, Iterable[Any]] = {}  #: lists, and live views of dictionaries
+        self._watched: dict[int, Any] = {}  #: containers, as `_contents` takes them
+        self._orders: list[Iterable[Any]] = []  #: of those whose classes keep an order of their own
         self._lookups: dict[tuple[int, str], tuple[dict[str, Any], str]] = {}
         self._functions: list[FunctionType] = []
         self._followed: set[Any] = set()
@@ -132,26 +100,30 @@ class State:
         self.tables = list(self._tables.values())  #: buffers of replaced layers, which a frozen model does not change
         loose_bytes = sum(tensor.nbytes for tensor in others) - self._replaced_bytes
         _require(loose_bytes <= _MOST_BYTES_PER_MODULE * len(self.modules))
-        self._objects = self._present()
+        self._containers = list(self._watched.values())
+        self._contents, self._others = _contents(self._containers), self._present_others()
 
     def holds(self) -> bool:
-        present = self._present()
-        return len(present) == len(self._objects) and all(map(operator.is_, present, self._objects))
+        present = self._present_others()
+        are_same = len(present) == len(self._others) and all(map(operator.is_, present, self._others))
+        return are_same and _have_contents(self._containers, self._contents)
 
-    def _present(self) -> list[Any]:
+    def _present_others(self) -> list[Any]:
         present = [table.get(name, _MISSING) for table, name in self._lookups.values()]
-        present += chain.from_iterable(map(_PARTS_OF_A_FUNCTION, self._functions))
-        for module in self.modules:
-            present += type(module), *module.__dict__.values()
-        for items in self._watched.values():
-            present.append(items)  # so that an item cannot move to the next container unseen
-            present += items
+        present += chain(*map(_PARTS_OF_A_FUNCTION, self._functions), *self._orders)
         return present
+
+    def _watch(self, container: Any) -> None:
+        if isinstance(container, type):
+            (container,) = gc.get_referents(vars(container))  # The dictionary behind the read-only view.
+        self._watched[id(container)] = container
+        if isinstance(container, dict) and type(container) is not dict and container:
+            self._orders.append(container)
 
     def _watch_pytorch(self) -> None:
         """What its layers call in turn."""
-        self._watched |= {id(hooks): hooks.values() for hooks in GLOBAL_HOOKS}
-        self._watched |= {owner: vars(owner).values() for owner in (functional, Tensor)}
+        for container in (*GLOBAL_HOOKS, vars(functional), Tensor):
+            self._watch(container)
         names = {getattr(function, "__name__", "") for function in RULES}
         operators = [self._look_up(vars(torch), name) for name in names & vars(torch).keys()]
         methods = [value for name, value in vars(Tensor).items() if name in names]
@@ -162,11 +134,9 @@ class State:
         for name in _MODULE_TABLES:
             table: Any = vars(module).get(name)
             _require(isinstance(table, dict))
-            self._watched[id(table)] = table.values()
-            if table:
-                self._watched[id(table), "keys"] = table.keys()
-        for base in type(module).__mro__[:-1]:
-            self._watched[base] = vars(base).values()
+            self._watch(table)
+        for container in (module, *type(module).__mro__[:-1]):
+            self._watch(container)
         for value in (*module._parameters.values(), *module._buffers.values(), *vars(module).values()):
             self._watch_value(value)
 
@@ -175,7 +145,8 @@ class State:
             _require(type(value) in (Tensor, nn.Parameter) and not vars(value).keys() & _TENSOR_NAMES)
             self._tensors[id(value)] = value
         elif isinstance(value, list | tuple) and id(value) not in self._watched:
-            self._watched[id(value)] = value
+            if isinstance(value, list):
+                self._watch(value)
             for item in value:
                 self._watch_value(item)
 
@@ -217,10 +188,13 @@ class State:
             return
         self._followed.add((function, id(bound)))
         self._functions.append(function)
-        named = self._watched[function] = (function.__kwdefaults__ or {}).values()
-        for default in (*(function.__defaults__ or ()), *named):
+        self._watch(named := function.__kwdefaults__ or {})
+        for default in (*(function.__defaults__ or ()), *named.values()):
             self._check_value(default, ())
-        for scope, names in _loads_of(function.__code__):
+        off = () if bound is None else (name for name, value in vars(bound).items() if value is False)
+        loads = loads_of(function.__code__, frozenset(off))
+        _require(loads is not None)
+        for scope, names in loads or ():
             if scope == "global":
                 value = self._look_up(function.__globals__, names[0])
                 self._check_value(getattr(builtins, names[0], _MISSING) if value is _MISSING else value, names[1:])
