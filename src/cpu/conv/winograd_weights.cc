@@ -210,7 +210,7 @@ void WinogradWeights::find(const ConvWorker& worker, const Chunk& chunk, std::by
   }
   const float* stored = reinterpret_cast<const float*>(worker.packed) + offset_of(chunk);
   if (holds_points_) {
-    constexpr Index distance = 2048;
+    constexpr Index distance = 8192;
     args.panels = stored;
     args.coming = stored + distance;
     args.coming_floats = chunk.pass.points * args.panel_pitch;

@@ -50,7 +50,7 @@ class PointProducts {
               args.depth,
               args.accumulate,
               reinterpret_cast<const std::byte*>(args.coming),
-              smaller((args.coming_floats * word_size + steps - 1) / steps, cache_line),
+              smaller((args.coming_floats * word_size + steps - 1) / steps, 2 * cache_line),
               args.lookahead};
     for (Index y = 0; y < args.span; ++y) {
       for (Index x = 0; x < args.span; ++x) {
@@ -107,13 +107,19 @@ class PointProducts {
           take_step(step);
         });
       } else {
-        const Index end = smaller(lanes, left);
-        Index step = 0;
-        do {
-          __builtin_prefetch(coming, 0, 2);
-          coming += tile.coming_step;
-          take_step(step);
-        } while (++step != end);
+        const auto take_all = [&](auto is_fast) TILEWRIGHT_LAMBDA {
+          const Index end = smaller(lanes, left);
+          Index step = 0;
+          do {
+            __builtin_prefetch(coming, 0, 2);
+            if (is_fast) __builtin_prefetch(coming + cache_line, 0, 2);
+            coming += tile.coming_step;
+            take_step(step);
+          } while (++step != end);
+        };
+        // A few rows use up more than a line of weights at each step.
+        vectors * lanes * word_size > cache_line && tile.coming_step > cache_line ? take_all(std::true_type())
+                                                                                  : take_all(std::false_type());
       }
       block += tile.block_pitch;
       left -= lanes;
