@@ -1,5 +1,5 @@
-// What many containers hold. After a network has run, a model's objects are in no cache, and Python would touch each one
-// to count a reference. Comparing addresses reads only the containers.
+// What many containers hold. After a network has run, a model's objects are in no cache, and Python would touch each
+// one to count a reference. Comparing addresses reads only the containers.
 #include "module.h"
 
 namespace tilewright::python {

@@ -143,13 +143,13 @@ def test_a_network_is_planned_again_only_when_something_has_changed(monkeypatch)
     fast, x, plans = tw.torch.optimize(model), torch.randn(1, 4, 9, 9), []
     plan = tw.Network
     monkeypatch.setattr(tw, "Network", lambda *args, **options: plans.append(1) or plan(*args, **options))
-    for _ in range(3):
+    for _ in range(6):
         assert_agree(fast(x), model(x))
-    assert len(plans) == 1
+    assert len(plans) == 2  # The second is for its tape.
     for each in model, fast:
         each[1].running_mean.numpy()[3] = 5
     assert_agree(fast(x), model(x))
-    assert len(plans) == 2
+    assert len(plans) == 3
 
 
 @torch.no_grad()

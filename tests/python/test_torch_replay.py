@@ -3,13 +3,13 @@
 import copy
 import pickle
 import sys
-from collections import Counter
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import tilewright as tw
-from torch_support import THIRD_PARTY_WARNINGS, torch
+from torch_support import THIRD_PARTY_WARNINGS, python_calls, torch
 
 nn = torch.nn
 functional = nn.functional
@@ -68,17 +68,6 @@ def warmed(block, **options):
     for _ in range(3):
         fast(image())
     return model.requires_grad_(False).double(), fast
-
-
-def python_calls(function):
-    """How often each function of Python runs, by its code."""
-    counts = Counter()
-    sys.setprofile(lambda frame, event, _: counts.update([frame.f_code] * (event == "call")))
-    try:
-        function()
-    finally:
-        sys.setprofile(None)
-    return counts
 
 
 def is_replayed(fast, cls=Block):
@@ -221,6 +210,14 @@ def test_an_item_that_only_moves_shows(edit):
     model, fast = warmed(Switched())
     assert is_replayed(fast, Switched)
     edit(model.block), edit(fast.block)
+    assert_agree(model, fast, image())
+
+
+def test_a_new_order_of_children_shows():
+    block = nn.Sequential(nn.Conv2d(8, 8, 1), nn.Sigmoid())
+    block._modules = OrderedDict(block._modules)
+    model, fast = warmed(block)
+    model.block._modules.move_to_end("0"), fast.block._modules.move_to_end("0")
     assert_agree(model, fast, image())
 
 

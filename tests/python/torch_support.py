@@ -4,6 +4,8 @@ import contextlib
 import copy
 import gc
 import importlib
+import sys
+from collections import Counter
 
 import pytest
 import safetensors
@@ -155,3 +157,14 @@ def transformers_model(**options):
     transformers = pytest.importorskip("transformers")
     config = transformers.SwinConfig(image_size=32, num_labels=10, **_SMALL_SWIN, **options)
     return randomized(transformers.SwinForImageClassification(config))
+
+
+def python_calls(function):
+    """How often each function of Python runs, by its code."""
+    counts = Counter()
+    sys.setprofile(lambda frame, event, _: counts.update([frame.f_code] * (event == "call")))
+    try:
+        function()
+    finally:
+        sys.setprofile(None)
+    return counts

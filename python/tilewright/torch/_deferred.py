@@ -19,7 +19,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -61,10 +61,18 @@ _KEY_SET = torch._C.DispatchKeySet(_KEY)
 _CPU = torch.device("cpu")
 
 
+class Head(NamedTuple):
+    input: Tensor
+    layer: Callable[[Tensor], Tensor]
+    node: Node  #: that the input had
+
+
 class Recording:
     """What one outermost call has deferred. Only its thread adds to it, but any thread may resolve its tensors."""
 
-    def __init__(self) -> None:
+    def __init__(self, heads: dict[Node, Head] | None = None) -> None:
+        #: Only a trial has these: the calls of linear layers that would have run at once, by their results.
+        self.heads = heads
         self.lock = threading.RLock()  #: guards the nodes, which link to no other recording's
         self.waiting_bytes = 0
         self.evaluations = 0  #: how often a value has been asked for

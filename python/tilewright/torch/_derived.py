@@ -4,6 +4,8 @@ Nothing is stored on a module, so copies and pickles hold plain weights only.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -15,6 +17,7 @@ from tilewright._core import _fingerprint
 T = TypeVar("T")
 
 _ENTRIES_PER_OWNER = 8
+_FORM, _VERSION = attrgetter("dtype", "shape"), attrgetter("_version")
 
 
 class _Entry(NamedTuple):
@@ -33,8 +36,10 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim in (4, 5) and tensor.is_contiguous(memory_format=layout) else tensor.contiguous()
 
 
-def _identity(tensor: Tensor) -> Hashable:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, None if tensor.is_inference() else tensor._version
+def _identities(tensors: Sequence[Tensor]) -> tuple[list[Any], ...]:
+    """A tape has hundreds, so the loops are not Python's own."""
+    versioned = filterfalse(Tensor.is_inference, tensors)
+    return list(map(Tensor.data_ptr, tensors)), list(map(_FORM, tensors)), list(map(_VERSION, versioned))
 
 
 class Cache(NamedTuple):
@@ -68,7 +73,7 @@ class Cache(NamedTuple):
         if buffers:
             (trusted if tensors and self.trusts(tensors[0]) else others).extend(buffers)
         stamp = (
-            *map(_identity, trusted),
+            trusted and _identities(trusted),
             _fingerprint(*map(dense, others)) if others else None,
             settings,
             len(buffers),

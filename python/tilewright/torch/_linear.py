@@ -14,13 +14,15 @@ import tilewright as tw
 from tilewright.torch._ambient import privately
 from tilewright.torch._clock import timed
 from tilewright.torch._convolve import Filters, dense_strides
-from tilewright.torch._deferred import Recording, resolve, this_thread
+from tilewright.torch._deferred import Head, Recording, resolve, this_thread
 from tilewright.torch._derived import Cache
 from tilewright.torch._library import register
 from tilewright.torch._nodes import Node, Source, Step
 from tilewright.torch._record import new_result
 from tilewright.torch._replacement import Operator, run_now
 from tilewright.torch._settings import Settings
+
+_MOST_CHECKED_BYTES = 16 << 20
 
 
 def _new_result(x: Tensor, weight: Tensor, *_: object) -> Tensor:
@@ -77,10 +79,21 @@ class Linear(Operator):
     def describe(self) -> str:
         return "linear"
 
+    def _may_end_a_tape(self, x: Tensor) -> bool:
+        """A tape checks the weight, which must take less time than the tape saves."""
+        is_light = self.cache.trusts(self.module.weight) or self.module.weight.nbytes <= _MOST_CHECKED_BYTES
+        return is_light and x.ndim == 2 and x.is_contiguous()
+
     def __call__(self, input: Tensor) -> Tensor:
         x, weight, bias = input, self.module.weight, self.module.bias
         own = None if type(self.module).forward is nn.Linear.forward else "it has its own forward"
         if reason := self.obstacle(x, (weight, bias)) or own or linear_misfit(x, weight, bias):
             return self.fall_back(reason, x)
         self.note(None)
+        recording = None if torch.compiler.is_compiling() else this_thread.recording
+        if recording and recording.heads is not None and recording.owns(x) and self._may_end_a_tape(x):
+            source, shape = recording.node_of(x), (len(x), len(weight))
+            node = Node(shape, x.dtype, Step([source], _linear, is_pytorchs=True))
+            recording.heads[node] = Head(x, self, source)
+            return recording.new_tensor(node, dense_strides(shape, torch.contiguous_format), None)
         return linear(x, weight, bias, self.settings, self.cache)

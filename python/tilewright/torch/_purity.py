@@ -12,6 +12,7 @@ import inspect
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from enum import Enum, EnumMeta
 from itertools import chain
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -69,6 +70,17 @@ def _may_be_called(cls: type, name: str) -> bool:
     values = (value for base in cls.__mro__ if _is_pytorchs(base) for value in vars(base).values())
     named = (each.__code__.co_names for each in values if isinstance(each, FunctionType))
     return name.startswith("_") or name in _TENSOR_NAMES or any(name in names for names in named)
+
+
+def _is_plain_enum(cls: type) -> bool:
+    """Whether one of an enumeration's classes adds no code to Python's."""
+    functions = (value for value in vars(cls).values() if isinstance(value, FunctionType))
+    return type(cls) in (type, EnumMeta) and all(each.__module__ == "enum" for each in functions)
+
+
+def _runs_own_method(value: Any, module: nn.Module, name: str) -> bool:
+    """Whether it is a replacement that only opens a recording around the method of that name."""
+    return getattr(type(value), "purity", None) == "module" and value.module is module and value.method == name
 
 
 def _is_operator(value: Any) -> bool:
@@ -220,7 +232,9 @@ class State:
         value = inspect.getattr_static(module, name, _MISSING)
         if value is _MISSING:  # If it is in none of these, reading it raises.
             value = {**module._modules, **module._buffers, **module._parameters}.get(name)
-        if isinstance(value, FunctionType) and name not in vars(module):
+        if is_entry_point := _runs_own_method(value, module, name):
+            value = inspect.getattr_static(type(module), name)
+        if isinstance(value, FunctionType) and (is_entry_point or name not in vars(module)):
             _require(not rest)
             self._check_function(value, module)
         else:
@@ -235,6 +249,10 @@ class State:
         elif isinstance(value, ModuleType):
             _require(names)
             self._check_value(self._look_up(vars(value), names[0]), names[1:])
+        elif isinstance(value, Enum | EnumMeta):
+            cls = value if isinstance(value, EnumMeta) else type(value)
+            _require(not names or (len(names) == 1 and names[0] in cls.__members__))
+            _require(all(map(_is_plain_enum, cls.__mro__)))
         elif isinstance(value, Tensor) or type(value) in (*SCALARS, list, tuple, torch.Size):
             self._watch_value(value)
             self._check_names_of_anything(names)

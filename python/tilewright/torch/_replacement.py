@@ -17,7 +17,7 @@ from tilewright.torch._clock import timed
 from tilewright.torch._deferred import recorded, resolve, this_thread
 from tilewright.torch._derived import Cache
 from tilewright.torch._library import marked_constant
-from tilewright.torch._replay import Tapes, replayed
+from tilewright.torch._replay import Tapes, replay
 from tilewright.torch._settings import Settings
 from tilewright.torch._tensors import as_result_of, have_one_subclass, tensor_obstacle
 
@@ -173,13 +173,8 @@ class Scope(Replacement):
             return _uncompiled(self, *args, **kwargs)
         if torch.compiler.is_compiling() or not self.fuse:
             return self.original(*args, **kwargs)
-        if this_thread.recording:
-            return self._record(*args, **kwargs)
-        return recorded(partial(self.original, *args, **kwargs))
-
-    @replayed
-    def _record(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.original(*args, **kwargs)
+        call = partial(replay, self, self.original, *args, **kwargs)
+        return call() if this_thread.recording else recorded(call)
 
     @marked_constant
     def _may_leave_the_compiler(self) -> bool:

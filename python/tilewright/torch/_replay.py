@@ -1,6 +1,9 @@
 """Repeats the steps that a pure module recorded, as one node and without running its Python.
 
 The node adds the very steps to a Graph that the call would have, so the results have the same bits.
+
+What code does with an ordinary input, such as the model's own, cannot be seen. So such a call is taped in a *trial*: a
+second call, on a deferred tensor that has no values.
 """
 
 from __future__ import annotations
@@ -9,6 +12,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, wraps
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import torch
@@ -22,7 +26,7 @@ from tilewright.torch._derived import Cache
 from tilewright.torch._nodes import Node, Source, Step, reach
 from tilewright.torch._purity import State
 from tilewright.torch._strides import SCALARS
-from tilewright.torch._tensors import class_of, traits_of
+from tilewright.torch._tensors import class_of, tensor_obstacle, traits_of
 
 if TYPE_CHECKING:
     from tilewright.torch._replacement import Replacement
@@ -52,6 +56,12 @@ class _Steps:
             steps.append((step._replace(inputs=()), [places[each] for each in step.inputs]))
         return _Steps(steps) if steps else None
 
+    def readers(self) -> list[Step]:
+        """Of the call's input."""
+        direct = [step for step, places in self.steps if 0 in places]
+        nested = (cast(_Steps, step.arguments[0]).readers() if step.add is _add else [step] for step in direct)
+        return list(chain.from_iterable(nested))
+
     def source(self) -> Source | None:
         return next((Source("", step.source.settings, None) for step, _ in self.steps if step.source), None)
 
@@ -73,6 +83,7 @@ class _Tape(NamedTuple):
     writes: int  #: to the result, which PyTorch counts
     weights: Sequence[Tensor]  #: that the recording was told of
     operators: Sequence[Any]
+    head: Callable[[Tensor], Tensor] | None = None  #: a linear layer that takes the result
 
     def play(self, recording: Recording, x: Tensor) -> Tensor:
         privately(list, map(recording.note_weight, self.weights))
@@ -84,6 +95,63 @@ class _Tape(NamedTuple):
         with torch._C.DisableTorchFunction():
             torch.autograd.graph.increment_version([result] * self.writes)
         return result
+
+
+def _operators_of(state: State) -> list[Any]:
+    return [each for module in state.modules if hasattr(each := vars(module).get("forward"), "declined")]
+
+
+def _tape_of(state: State, values: object, recording: Recording, steps: _Steps | None, result: Tensor) -> _Tape | None:
+    operators = _operators_of(state)
+    if not (steps and (source := steps.source())) or any(each.declined for each in operators):
+        return None
+    with torch._C.DisableTorchFunction():
+        strides, writes = result.stride(), 0 if result.is_inference() else result._version
+    weights = [tensor for tensor in state.tensors if id(tensor) in recording.weights]
+    last = recording.node_of(result)
+    like = Node(last.shape, last.dtype, None, last.inner)
+    return _Tape(state, values, steps, source, like, strides, writes, weights, operators)
+
+
+def _recorded_tape(state: State, values: object, x: Tensor, call: Callable[[Tensor], Any]) -> tuple[Any, _Tape | None]:
+    """The call's result, and its tape if it did nothing but record. `x` is deferred."""
+    recording = cast(Recording, this_thread.recording)
+    evaluations, first = recording.evaluations, recording.node_of(x)
+    result = call(x)
+    if not (_is_plain(recording, result) and recording.owns(x)) or recording.is_shared(result):
+        return result, None
+    if recording.evaluations != evaluations or recording.node_of(x) is not first:
+        return result, None
+    last, head, source = recording.node_of(result), None, result
+    if recording.heads and last in recording.heads:
+        source, head, last = recording.heads[last]
+        if not recording.owns(source) or recording.node_of(source) is not last:
+            return result, None
+    tape = _tape_of(state, values, recording, _Steps.between(first, last), source)
+    return result, tape and tape._replace(head=head)
+
+
+def _has_no_values() -> Tensor:
+    raise LookupError("the input of a trial has no values")
+
+
+def _trial_tape(state: State, values: object, x: Tensor, call: Callable[[Tensor], Any]) -> _Tape | None:
+    """The real call has just shown that it changes nothing."""
+    outer, trial = this_thread.recording, Recording(heads={})
+    reports = [(vars(each), vars(each).copy()) for each in _operators_of(state)]
+    stand_in = trial.new_tensor(Node(x.shape, x.dtype, Step((), _has_no_values, is_pytorchs=True)), x.stride(), None)
+    try:
+        this_thread.recording = trial
+        tape = _recorded_tape(state, values, stand_in, call)[1]
+    except Exception:  # Most often it has asked for a value.
+        return None
+    finally:
+        this_thread.recording = outer
+        for attributes, before in reports:
+            attributes.update(before)
+    # But for a convolution, an operation on an ordinary input is PyTorch's, and may round differently.
+    readers = tape.steps.readers() if tape else ()
+    return tape if all(step.source and step.source.fused is not None for step in readers) else None
 
 
 class Tapes:
@@ -116,7 +184,8 @@ class Tapes:
         if self.plays == _PLAYS_THAT_PAY:
             self.misses = dict.fromkeys(self.misses, 0)
         with recording.lock:
-            return tape.play(recording, x)
+            result = tape.play(recording, x)
+        return tape.head(result) if tape.head else result
 
     def is_due(self, key: Hashable) -> bool:
         """A call that comes once is not worth taping, and one that cannot be taped is tried ever more rarely."""
@@ -125,35 +194,33 @@ class Tapes:
         self.misses[key] = count = self.misses.get(key, 0) + 1
         return count > 1 and count.bit_count() == 1
 
-    def tape(self, key: Hashable, owner: Replacement, recording: Recording, x: Tensor, call: Callable[[], Any]) -> Any:
+    def tape(self, key: Hashable, owner: Replacement, x: Tensor, call: Callable[[Tensor], Any]) -> Any:
         """Makes the call, and keeps its nodes if that is all that it did."""
         state = None
         with suppress(Exception):  # Not only ImpureError: a model may hold objects that raise when they are looked at.
             state = timed(State, owner.module)
         if state is None:
-            return call()
-        values = timed(self._values, state, owner.settings.frozen)
-
+            return call(x)
+        present_values = partial(timed, self._values, state, owner.settings.frozen)
+        values, seed = present_values(), privately(_random_state)
         self.tapes = {other: tape for other, tape in self.tapes.items() if tape.values is values}
 
-        def traces() -> tuple[Any, ...]:
-            return recording.evaluations, recording.node_of(x), bytes(torch.get_rng_state().numpy())
+        def changed_nothing() -> bool:
+            return privately(_random_state) == seed and state.holds() and present_values() is values
 
-        before, result = privately(traces), call()
-        if not (_is_plain(recording, result) and recording.owns(x) and not recording.is_shared(result)):
-            return result
-        operators = [each for module in state.modules if hasattr(each := vars(module).get("forward"), "declined")]
-        if before != privately(traces) or not state.holds() or any(each.declined for each in operators):
-            return result
-        steps = _Steps.between(recording.node_of(x), last := recording.node_of(result))
-        if steps and (source := steps.source()) and timed(self._values, state, owner.settings.frozen) is values:
-            with torch._C.DisableTorchFunction():
-                strides, writes = result.stride(), 0 if result.is_inference() else result._version
-            weights = [tensor for tensor in state.tensors if id(tensor) in recording.weights]
-            like = Node(last.shape, last.dtype, None, last.inner)
-            self.tapes[key] = _Tape(state, values, steps, source, like, strides, writes, weights, operators)
+        if type(x) is Tensor:
+            result = call(x)
+            tape = timed(_trial_tape, state, values, x, call) if changed_nothing() else None
+        else:
+            result, tape = _recorded_tape(state, values, x, call)
+        if tape and changed_nothing():
+            self.tapes[key] = tape
             self.plays = 0
         return result
+
+
+def _random_state() -> bytes:
+    return bytes(torch.get_rng_state().numpy())
 
 
 def _is_plain(recording: Recording, x: Any) -> bool:
@@ -161,30 +228,46 @@ def _is_plain(recording: Recording, x: Any) -> bool:
     return recording.owns(x) and class_of(x) is Tensor and not vars(x)
 
 
-def _key(recording: Recording, x: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:
-    others = (*args, *kwargs.values())
-    if not _is_plain(recording, x) or any(type(value) not in SCALARS for value in others) or ambient_obstacle():
+def _layout(recording: Recording, x: Any) -> Hashable:
+    """None for an input that no tape takes."""
+    if type(x) is Tensor:
+        fits = not (vars(x) or tensor_obstacle(x) or x.requires_grad) and x.ndim in (4, 5) and x.numel() > 0
+        return traits_of(x) if fits else None
+    if not _is_plain(recording, x):
         return None
     with torch._C.DisableTorchFunction():
-        layout = traits_of(x), x.storage_offset(), recording.node_of(x).inner
+        return traits_of(x), x.storage_offset(), recording.node_of(x).inner
+
+
+def _key(layout: Hashable, args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:
+    others = (*args, *kwargs.values())
+    if any(type(value) not in SCALARS for value in others):
+        return None
     modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
     back_end = torch.get_num_threads(), torch._C._get_mkldnn_enabled()  # It decides a convolution's strides.
     return layout, modes, back_end, *kwargs, *map(repr, others)
 
 
-def replayed(method: Method) -> Method:
-    """For the method that does the work of a replacement that has a `purity`."""
+def replay(owner: Replacement, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What `method` returns for these arguments. It does the work of a replacement that has a `purity`."""
+    recording = this_thread.recording
+    if recording is None or not args or owner.method != "forward" or ambient_obstacle():
+        return method(*args, **kwargs)
+    x, others, tapes = args[0], args[1:], owner.tapes
+    if not (key := (layout := _layout(recording, x)) and _key(layout, others, kwargs)):
+        return method(*args, **kwargs)
+    if (result := timed(tapes.play, key, owner.settings.frozen, recording, x)) is not None:
+        return result
+    if tapes.is_due(key):
+        return tapes.tape(key, owner, x, lambda given: method(given, *others, **kwargs))
+    return method(*args, **kwargs)
 
+
+def replayed(method: Method) -> Method:
     @wraps(method)
     def call(self: Replacement, /, *args: Any, **kwargs: Any) -> Any:
-        recording = None if torch.compiler.is_compiling() or not args else this_thread.recording
-        if recording is None or self.method != "forward" or not (key := _key(recording, args[0], args[1:], kwargs)):
+        if torch.compiler.is_compiling():
             return method(self, *args, **kwargs)
-        tapes = self.tapes
-        if (result := timed(tapes.play, key, self.settings.frozen, recording, args[0])) is not None:
-            return result
-        if tapes.is_due(key):
-            return tapes.tape(key, self, recording, args[0], partial(method, self, *args, **kwargs))
-        return method(self, *args, **kwargs)
+        return replay(self, partial(method, self), *args, **kwargs)
 
     return cast(Method, call)

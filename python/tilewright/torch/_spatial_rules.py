@@ -1,7 +1,7 @@
 """The rules, as in _rules.py, for pooling, resizing and padding."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -79,14 +79,25 @@ def _adaptive_pool(
     return None if return_indices else _node(axes, recording, x, method, output_size)
 
 
+def _add_map_mean(graph: tw.Graph, value: tw.Value, order: Sequence[int], shape: Sequence[int]) -> tw.Value:
+    """`order` puts the channels second."""
+    return graph.reshape(graph.adaptive_avg_pool(graph.permute(value, order), [1] * (len(order) - 2)), shape)
+
+
 @rule(torch.mean, Tensor.mean, aten.mean.dim, else_now=True)
 def _mean(recording: Recording, x: Tensor, /, dim: Any = None, keepdim: Any = False) -> Node | None:
     axes = list(dim) if isinstance(dim, list | tuple) else [dim]
-    if keepdim is True and len(axes) == 1 and type(axes[0]) is int and (node := mean_of_squares(recording, x, axes[0])):
-        return node
-    if keepdim is not True or not axes or not all(type(axis) is int and axis % x.ndim >= 2 for axis in axes):
+    if not axes or not all(type(axis) is int for axis in axes):
         return None
-    size = [1 if axis in axes or axis - x.ndim in axes else x.shape[axis] for axis in range(2, x.ndim)]
+    if keepdim is True and len(axes) == 1 and (node := mean_of_squares(recording, x, axes[0])):
+        return node
+    kept = [axis for axis in range(x.ndim) if axis not in axes and axis - x.ndim not in axes]
+    if keepdim is False and x.ndim in (4, 5) and kept == [0, recording.node_of(x).inner]:
+        order = *kept, *(axis for axis in range(x.ndim) if axis not in kept)
+        return new_node(recording, _add_map_mean, [x], order, (len(x), x.shape[kept[1]]))
+    if keepdim is not True or kept[:2] != [0, 1]:
+        return None
+    size = [x.shape[axis] if axis in kept else 1 for axis in range(2, x.ndim)]
     return _node(x.ndim - 2, recording, x, tw.Graph.adaptive_avg_pool, size)
 
 

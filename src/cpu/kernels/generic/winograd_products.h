@@ -118,8 +118,8 @@ class PointProducts {
           } while (++step != end);
         };
         // A few rows use up more than a line of weights at each step.
-        vectors * lanes * word_size > cache_line && tile.coming_step > cache_line ? take_all(std::true_type())
-                                                                                  : take_all(std::false_type());
+        vectors* lanes* word_size > cache_line&& tile.coming_step > cache_line ? take_all(std::true_type())
+                                                                               : take_all(std::false_type());
       }
       block += tile.block_pitch;
       left -= lanes;
