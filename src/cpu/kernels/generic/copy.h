@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/interleave.h"
 #include "cpu/kernels/generic/zip_transpose.h"
 
 namespace tilewright::detail {
@@ -19,13 +20,18 @@ class Copy {
                          : given;
     const bool is_dense = args.to_column == 1 && args.from_column == 1;
     const bool transposes = !is_dense && args.to_column == 1 && args.from_row == 1 && args.rows > 1;
+    if constexpr (std::is_same_v<From, To>) {
+      if (transposes && Interleave<Source>::fits(args)) return Interleave<Source>::run(args);
+    }
     if constexpr (zips) {
       if (transposes) return ZipTranspose<V, Source>::run(args);
     } else if constexpr (std::is_same_v<From, To> && HasHalf<V>) {
-      // Whole vectors win only where each element fills a lane, and the tiles are full.
+      // Whole vectors win only where each element fills a lane, the tiles are full, and their rows fit in the cache's
+      // sets.
+      const bool share_sets = args.to_row * Index{sizeof(Target)} % 4096 == 0;
       using Zip = ZipTranspose<typename V::Half, Source>;
       const Index shorter = smaller(args.rows, args.columns);
-      if (transposes && shorter >= Zip::side && (per_lane > 1 || shorter < lanes)) return Zip::run(args);
+      if (transposes && shorter >= Zip::side && (per_lane > 1 || shorter < lanes || share_sets)) return Zip::run(args);
     }
     for (;;) {
       if (is_dense) {
