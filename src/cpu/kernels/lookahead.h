@@ -31,6 +31,11 @@ struct Lookahead {
 
   /// A line to prefetch at each round of steps, and how far to move on.
   struct Stream {
+    [[gnu::always_inline]] void fetch() {
+      __builtin_prefetch(at, 0, 2);
+      at += step;
+    }
+
     const std::byte* at;
     Index step;
   };

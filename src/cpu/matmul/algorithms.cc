@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/parallel.h"
 #include "cpu/dispatch.h"
+#include "cpu/panels.h"
 
 namespace tilewright::detail {
 namespace {
@@ -25,6 +26,17 @@ bool is_thin(Index few, const Axis& depth, const Axis& many, Index lanes, bool s
                  : few * (vectors + lane_sum_cost) < vectors * (few + 5);
 }
 
+/// Whether its rows are so many that fetching the right side takes little of the time, and the kernel can prefetch
+/// them. Reading that side in place from the level 2 cache then beats packing it.
+bool is_tall(const MatmulProblem& problem) {
+  constexpr Index enough_rows = 256;
+  const Index depth = problem.a.columns.extent();
+  const Index columns = problem.b.columns.extent();
+  return is_row_major_float(problem.a) && is_row_major_float(problem.output) &&
+         problem.a.rows.inner().stride == depth && problem.a.rows.extent() >= std::min(columns, enough_rows) &&
+         depth <= most_block_steps && columns <= level2_cache_size() / 4 / word_size / depth;
+}
+
 bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
   const Index rows = problem.a.rows.extent();
   const Index depth = problem.a.columns.extent();
@@ -39,9 +51,8 @@ bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
   // A shallow product is mostly stores, which the kernel makes along their lines.
   const Index most_right = depth <= 32 ? 16384 : 8192;
   const Index vectors = ceil_div(columns, kernels.lanes);
-  if (std::max({rows, depth, columns}) > tiny_side &&
-      (rows <= thin_side || vectors * kernels.lanes > most_right / depth))
-    return false;
+  const bool fits = vectors * kernels.lanes <= most_right / depth || is_tall(problem);
+  if (std::max({rows, depth, columns}) > tiny_side && (rows <= thin_side || !fits)) return false;
   // Beyond this, multiplying in pairs wins back the cost of packing.
   constexpr Index most_widened = 2048;
   return multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group == 1 ||

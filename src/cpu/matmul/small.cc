@@ -24,8 +24,13 @@ void for_each_stretch(const Matrices& layout, const Run& matrices, Index rows, c
   for (Index at = 0; at < matrices.length; ++at) copy(matrices.offset + at * matrices.stride, row, at * rows, rows);
 }
 
-bool is_row_major_float(const Matrices& layout) {
-  return layout.dtype == DType::f32 && layout.columns.inner().stride == 1;
+/// Whether rows at this pitch fall in very few sets of the level 1 cache.
+bool collide(Index pitch) { return pitch * word_size % 2048 == 0; }
+
+/// Whole vectors are faster to load and store, and dense rows are faster to convert.
+Index pitch_for(Index columns, Index lanes) {
+  const Index pitch = columns > lanes ? round_up(columns, lanes) : columns;
+  return collide(pitch) ? pitch + cache_line / word_size : pitch;
 }
 
 class SmallMatmul final : public Routine {
@@ -41,8 +46,7 @@ class SmallMatmul final : public Routine {
         rows_(problem.a.rows.extent()),
         depth_(problem.a.columns.extent()),
         columns_(problem.b.columns.extent()),
-        // Whole vectors are faster to load and store, and dense rows are faster to convert.
-        pitch_(columns_ > kernels.lanes ? round_up(columns_, kernels.lanes) : columns_),
+        pitch_(pitch_for(columns_, kernels.lanes)),
         band_(
             rows_ <= tallest_whole
                 ? rows_
@@ -71,8 +75,8 @@ class SmallMatmul final : public Routine {
     const Index bands = problem_.a.batch.extent() * bands_;
     const Scratch scratch(workspace, needs_, workers_for(work_ * static_cast<double>(bands), threads), false);
     // Where a right side must be converted, a task's bands share that.
-    const Index each =
-        bands_ > 1 ? even_piece(bands, std::max(per_task_, ceil_div(bands_, 4 * scratch.workers))) : per_task_;
+    const Index sharing = even_piece(bands_, ceil_div(bands, 8 * scratch.workers));
+    const Index each = bands_ > 1 && sharing > per_task_ ? sharing : even_piece(bands, per_task_);
     for_each_task(threads, scratch.workers, bands <= each ? 1 : ceil_div(bands, each), [&](Index task, int worker) {
       const Range own = piece_of({0, bands}, each, task);
       for (Index band = own.begin; band < own.end;) {
@@ -87,8 +91,7 @@ class SmallMatmul final : public Routine {
   static SmallArgs::Matrices<const float> as_floats(const Converter& widen, const std::byte* data,
                                                     const Matrices& layout, Run matrices, Index rows, Index pitch,
                                                     std::byte* buffer, bool held, bool is_reread) {
-    // Rows that fall in one cache set are worth copying if they are read often.
-    const bool collides = is_reread && rows > 8 && layout.rows.inner().stride * word_size % 2048 == 0;
+    const bool collides = is_reread && rows > 8 && collide(layout.rows.inner().stride);
     if (is_row_major_float(layout) && !collides) {
       return {reinterpret_cast<const float*>(data) + matrices.offset, matrices.stride, layout.rows.inner().stride};
     }

@@ -43,13 +43,18 @@ class SmallProducts {
                                              Index columns, Index strips) {
     const SmallArgs args = given;
     const Index rest = columns - (vectors - 1) * lanes;
+    // While it crosses the strips, a tile fetches the left rows of the next, if they are dense.
+    const Index round_bytes = rows * V::unrolled_steps * word_size;
+    const Index step = args.left.row == args.depth ? smaller((round_bytes + strips - 1) / strips, cache_line) : 0;
     const auto each_tile = [&](Index last, auto which) TILEWRIGHT_LAMBDA {
       for (Index product = 0; product < args.count; ++product) {
         for (Index row = first_row; row < first_row + tiles * rows; row += rows) {
+          const float* left = args.left.data + product * args.left.matrix + row * args.left.row;
+          Lookahead::Stream coming{reinterpret_cast<const std::byte*>(step > 0 ? left + rows * args.depth : left),
+                                   step};
           for (Index at = column; at < column + strips * columns; at += columns) {
-            tile<rows, vectors>(args, args.left.data + product * args.left.matrix + row * args.left.row,
-                                args.right.data + product * args.right.matrix + at,
-                                args.to.data + product * args.to.matrix + row * args.to.row + at, last, which);
+            tile<rows, vectors>(args, left, args.right.data + product * args.right.matrix + at,
+                                args.to.data + product * args.to.matrix + row * args.to.row + at, last, which, coming);
           }
         }
       }
@@ -66,7 +71,7 @@ class SmallProducts {
   /// Its last vector starts at column `last`, and has the lanes `which`.
   template <int rows, int vectors>
   TILEWRIGHT_INLINE static void tile(const SmallArgs& args, const float* left, const float* right, float* to,
-                                     Index last, auto which) {
+                                     Index last, auto which, Lookahead::Stream& coming) {
     F sums[rows][vectors];
     each_of<rows * vectors>([&](int at) TILEWRIGHT_LAMBDA { sums[at / vectors][at % vectors] = F{}; });
     // Three rows share a pointer, which leaves registers for the rest.
@@ -74,22 +79,21 @@ class SmallProducts {
     const float* bases[(rows + shared - 1) / shared];
     each_of<(rows + shared - 1) / shared>([&](int i)
                                               TILEWRIGHT_LAMBDA { bases[i] = left + i * shared * args.left.row; });
-    take_steps<V>(
-        0, args.depth,
-        [&](Index step) TILEWRIGHT_LAMBDA {
-          F values[vectors];
-          each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
-            values[v] =
-                v + 1 < vectors ? Float32<V>::load(right + v * lanes, All{}) : Float32<V>::load(right + last, which);
-          });
-          each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
-            const F value = V::splat(bases[r / shared][r % shared * args.left.row + step]);
-            each_of<vectors>([&](int v)
-                                 TILEWRIGHT_LAMBDA { sums[r][v] = add_product<V>(sums[r][v], value, values[v]); });
-          });
-          right += args.right.row;
-        },
-        [] {});
+    const auto take_step = [&](Index step) TILEWRIGHT_LAMBDA {
+      F values[vectors];
+      each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
+        values[v] =
+            v + 1 < vectors ? Float32<V>::load(right + v * lanes, All{}) : Float32<V>::load(right + last, which);
+      });
+      each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+        const F value = V::splat(bases[r / shared][r % shared * args.left.row + step]);
+        each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { sums[r][v] = add_product<V>(sums[r][v], value, values[v]); });
+      });
+      right += args.right.row;
+    };
+    take_steps<V>(0, args.depth, take_step, [&]() TILEWRIGHT_LAMBDA {
+      if constexpr (vectors == V::max_vectors) coming.fetch();
+    });
     each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
       each_of<vectors - 1>([&](int v) TILEWRIGHT_LAMBDA { Float32<V>::store(to + v * lanes, sums[r][v], All{}); });
       Float32<V>::store(to + last, sums[r][vectors - 1], which);

@@ -16,7 +16,7 @@ TILEWRIGHT_INLINE F add_product(F sum, F a, F b) {
   return V::fma(a, b, sum);
 }
 
-/// Calls take(step) from `at` to `end`, which is larger, and each_round() before any steps that are unrolled together.
+/// Calls take(step) from `at` to `end`, which is larger, and each_round() before every V::unrolled_steps of them.
 template <class V, class Take, class Round>
 TILEWRIGHT_INLINE void take_steps(Index at, Index end, const Take& take, const Round& each_round) {
   if constexpr (V::unrolled_steps > 1) {
@@ -27,6 +27,7 @@ TILEWRIGHT_INLINE void take_steps(Index at, Index end, const Take& take, const R
     if (at == end) return;
   }
   do {
+    if constexpr (V::unrolled_steps == 1) each_round();
     take(at);
   } while (++at != end);
 }
@@ -41,8 +42,7 @@ TILEWRIGHT_INLINE void take_steps(Index at, Index end, Lookahead* lookahead, con
     if (lookahead != nullptr)
       steps = V::unrolled_steps > 1 ? lookahead->advance<V::unrolled_steps>(steps, stream) : lookahead->advance(steps);
     take_steps<V>(at, at + steps, take, [&]() TILEWRIGHT_LAMBDA {
-      __builtin_prefetch(stream.at, 0, 2);
-      stream.at += stream.step;
+      if constexpr (V::unrolled_steps > 1) stream.fetch();
     });
     at += steps;
   } while (at != end);
