@@ -42,7 +42,6 @@ class SmallProducts {
   [[gnu::noinline]] static void all_products(const SmallArgs& given, Index first_row, Index tiles, Index column,
                                              Index columns, Index strips) {
     const SmallArgs args = given;
-    const Index rest = columns - (vectors - 1) * lanes;
     // While it crosses the strips, a tile fetches the left rows of the next, if they are dense.
     const Index round_bytes = rows * V::unrolled_steps * word_size;
     const Index step = args.left.row == args.depth ? smaller((round_bytes + strips - 1) / strips, cache_line) : 0;
@@ -59,13 +58,9 @@ class SmallProducts {
         }
       }
     };
-    if constexpr (V::has_masks) {
-      each_tile((vectors - 1) * lanes, V::part(rest));
-    } else {
-      // The last vector moves back to overlap its neighbour, where it has one.
-      if (vectors > 1 || args.columns >= lanes) return each_tile(columns - lanes, All{});
-      if constexpr (vectors == 1) each_tile(0, V::part(rest));
-    }
+    // The last vector moves back to overlap its neighbour, where it has one.
+    if (vectors > 1 || args.columns >= lanes) return each_tile(columns - lanes, All{});
+    if constexpr (vectors == 1) each_tile(0, V::part(columns));
   }
 
   /// Its last vector starts at column `last`, and has the lanes `which`.
