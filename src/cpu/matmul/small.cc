@@ -33,6 +33,18 @@ Index pitch_for(Index columns, Index lanes) {
   return collide(pitch) ? pitch + cache_line / word_size : pitch;
 }
 
+Index band_for(const MatmulProblem& problem, Index pitch, Index lanes) {
+  const Index rows = problem.a.rows.extent();
+  const Index depth = problem.a.columns.extent();
+  if (rows > 2 * tallest_whole || (rows > tallest_whole && problem.a.batch.extent() > 1))
+    return std::min(rows, even_piece(rows, std::max(band_unit, chunk_floats / (depth + pitch)), band_unit));
+  // Threads share a lone product by its rows, if it is worth that.
+  constexpr Index lowest = 5;
+  const bool is_shared = problem.a.batch.extent() == 1 && rows >= 2 * lowest &&
+                         static_cast<double>(rows * depth * ceil_div(pitch, lanes)) >= 2 * least_work_per_thread;
+  return is_shared ? ceil_div(rows, rows >= 8 * lowest ? 4 : 2) : rows;
+}
+
 class SmallMatmul final : public Routine {
  public:
   SmallMatmul(const MatmulProblem& problem, const Kernels& kernels)
@@ -47,10 +59,7 @@ class SmallMatmul final : public Routine {
         depth_(problem.a.columns.extent()),
         columns_(problem.b.columns.extent()),
         pitch_(pitch_for(columns_, kernels.lanes)),
-        band_(
-            rows_ <= tallest_whole
-                ? rows_
-                : std::min(rows_, even_piece(rows_, std::max(band_unit, chunk_floats / (depth_ + pitch_)), band_unit))),
+        band_(band_for(problem, pitch_, kernels.lanes)),
         bands_(ceil_div(rows_, band_)),
         chunk_(bands_ > 1 ? 1 : std::max<Index>(1, chunk_floats / (rows_ * depth_ + (depth_ + rows_) * pitch_))),
         work_(static_cast<double>((band_ + 1) * (depth_ + 2) * ceil_div(columns_, kernels.lanes))),
