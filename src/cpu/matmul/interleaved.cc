@@ -72,6 +72,14 @@ std::optional<Tile> tile_for(const MatmulProblem& problem) {
   return tile;
 }
 
+/// An element that is used often may as well be fetched on its own, if staging it would leave only a narrow tile.
+bool gains(const MatmulProblem& problem, Tile tile) {
+  constexpr Index often = 256;
+  return is_interleaved(problem.output) ||
+         (is_interleaved(problem.a) && (problem.b.columns.extent() < often || tile.rows >= 4 * row_unit)) ||
+         (is_interleaved(problem.b) && (problem.a.rows.extent() < often || tile.columns >= 2 * column_unit));
+}
+
 class InterleavedMatmul final : public Routine {
  public:
   InterleavedMatmul(const MatmulProblem& problem, const Kernels& kernels, Tile tile)
@@ -197,16 +205,13 @@ class InterleavedMatmul final : public Routine {
 std::unique_ptr<Routine> plan_interleaved_matmul(const MatmulProblem& problem, const Kernels& kernels) {
   const auto is_even = [](const Matrices& each) { return each.batch.is_plain() && is_plain(each); };
   const auto has_plain_batch = [](const auto& vectors) { return !vectors || vectors->batch.is_plain(); };
-  // An element that is used this often may as well be fetched on its own.
-  constexpr Index often = 256;
-  const bool gains = (is_interleaved(problem.a) && problem.b.columns.extent() < often) ||
-                     (is_interleaved(problem.b) && problem.a.rows.extent() < often) || is_interleaved(problem.output);
-  const bool suits = gains && is_even(problem.a) && is_even(problem.b) && is_even(problem.output) &&
+  const bool any = is_interleaved(problem.a) || is_interleaved(problem.b) || is_interleaved(problem.output);
+  const bool suits = any && is_even(problem.a) && is_even(problem.b) && is_even(problem.output) &&
                      has_plain_batch(problem.bias) && has_plain_batch(problem.scale) &&
                      problem.b.batch.extent() == problem.a.batch.extent() &&
                      problem.output.columns.extent() == problem.b.columns.extent();
   const std::optional<Tile> tile = suits ? tile_for(problem) : std::nullopt;
-  return tile ? std::make_unique<InterleavedMatmul>(problem, kernels, *tile) : nullptr;
+  return tile && gains(problem, *tile) ? std::make_unique<InterleavedMatmul>(problem, kernels, *tile) : nullptr;
 }
 
 }  // namespace tilewright::detail
