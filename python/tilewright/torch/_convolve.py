@@ -21,6 +21,7 @@ from tilewright.torch._library import register
 from tilewright.torch._nodes import Node, Source, Step, evaluate
 from tilewright.torch._record import new_result, resolve_others
 from tilewright.torch._replacement import run_now
+from tilewright.torch._sealed import original_of
 from tilewright.torch._settings import Settings
 from tilewright.torch._strides import convolution_format
 
@@ -61,10 +62,11 @@ class Filters:
     @staticmethod
     def of(weight: Tensor, bias: Tensor | None, cache: Cache) -> "Filters":
         def make() -> Filters:
-            # The model may change a weight before the work is done, so that is copied unless it is frozen.
+            # The model may change a weight before the work is done, so that is copied unless it is frozen or sealed.
             own = dense(weight.detach())
-            kept = own if cache.trusts(weight) else own.clone()
-            return Filters(kept, None if bias is None else bias.detach().clone(), _fingerprint(own))
+            if not cache.trusts(weight):
+                own = own.clone() if (original := original_of(own)) is None else original
+            return Filters(own, None if bias is None else bias.detach().clone(), _fingerprint(own))
 
         return cache.get("filters", (weight, bias), make)
 

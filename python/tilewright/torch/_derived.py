@@ -4,8 +4,8 @@ Nothing is stored on a module, so copies and pickles hold plain weights only.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import filterfalse
-from operator import attrgetter
+from itertools import compress, filterfalse
+from operator import attrgetter, not_
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tilewright._core import _fingerprint
+from tilewright.torch._sealed import are_sealed
 
 T = TypeVar("T")
 
@@ -63,7 +64,7 @@ class Cache(NamedTuple):
         """`make()`, or what it returned last time for this key, if the tensors and the settings are the same.
 
         PyTorch's version counter misses writes through `.data`, NumPy or another process, so every byte is read, unless
-        the tensor is trusted. `buffers` are more that the model holds, and are trusted if the first is.
+        the tensor is trusted or sealed. `buffers` are more that the model holds, and are trusted if the first is.
         """
         trusted: list[Tensor] = []
         others: list[Tensor] = []
@@ -72,7 +73,12 @@ class Cache(NamedTuple):
                 (trusted if self.trusts(tensor) else others).append(tensor)
         if buffers:
             (trusted if tensors and self.trusts(tensors[0]) else others).extend(buffers)
+        is_sealed = are_sealed(others)
+        sealed, others = list(compress(others, is_sealed)), list(compress(others, map(not_, is_sealed)))
+        trusted += sealed
         stamp = (
+            is_sealed,
+            list(map(Tensor.stride, sealed)),
             trusted and _identities(trusted),
             _fingerprint(*map(dense, others)) if others else None,
             settings,

@@ -17,6 +17,7 @@ from tilewright._replacing import replacing
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import attach, swin_blocks
 from tilewright.torch._optimize import optimize, require_optimized
+from tilewright.torch._sealed import seal
 from tilewright.torch._swin_block import INT8, SwinBlock
 from tilewright.torch._swin_operator import INT8_NAMES
 
@@ -81,7 +82,7 @@ def _restore_int8(block: SwinBlock, name: str, tensors: Mapping[str, Tensor]) ->
     attach(block, {field: tensors[key].clone() for field, key in keys.items()})
 
 
-def _restore(model: nn.Module, tensors: Mapping[str, Tensor], int8: list[str]) -> None:
+def _restore(model: nn.Module, tensors: Mapping[str, Tensor], int8: list[str], freeze: bool) -> None:
     blocks = swin_blocks(model)
     for block in blocks.values():
         block.module._modules.pop(INT8, None)
@@ -100,6 +101,8 @@ def _restore(model: nn.Module, tensors: Mapping[str, Tensor], int8: list[str]) -
         if stored != wanted:
             raise ValueError(f"its {name} is {stored}, but the model's is {wanted}")
     model.load_state_dict({name: tensors[first] for name, first in stored_as.items()})
+    if not freeze:
+        seal(model.parameters())
     for name in int8:
         blocks[name].pack()
 
@@ -117,7 +120,7 @@ def load(
     result = optimize(model, fuse=fuse, algorithm=algorithm, weight_memory=weight_memory, freeze=freeze)
     try:
         with torch.inference_mode(False), torch.no_grad():
-            _restore(result, *_read(path))
+            _restore(result, *_read(path), freeze)
     except (TypeError, ValueError) as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
     return result

@@ -28,6 +28,7 @@ from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import calibrate
 from tilewright.torch._linear import Linear
 from tilewright.torch._replacement import EntryPoint, Operator, Scope, replacement_of, uninstall
+from tilewright.torch._sealed import seal
 from tilewright.torch._settings import FallbackWarning, Settings
 from tilewright.torch._swin_block import Probed, SwinBlock, UnfitError
 from tilewright.torch._swin_choice import swin_replacement
@@ -213,5 +214,7 @@ def optimize(
         vars(result)[_OPTIMIZED] = True
         if calibration is not None:
             calibrate(result, calibration)
+        if not (freeze or inplace):
+            seal(result.parameters())
         _warn_if_nothing_is_replaced(result)
     return result
