@@ -30,6 +30,15 @@ def test_bias_and_scale(rng, dtype):
     assert_close(tw.matmul(a, b, bias=bias, scale=scale), reference.matmul(a, b, bias, scale), dtype)
 
 
+@pytest.mark.parametrize("sides", [(3, 261, 30, 512), (1, 301, 125, 130), (1, 63, 250, 61), (2, 77, 500, 25)])
+def test_tall_products_need_no_panels(rng, sides):
+    batch, m, k, n = sides
+    a, b, bias = draw(rng, (batch, m, k)), draw(rng, (batch, k, n)), draw(rng, n)
+    assert tw._core._describe_plan(tw.matmul, {"a": a, "b": b})["algorithm"] == "small"
+    for right in b, scatter(rng, b), tw.constant(b):
+        assert_close(tw.matmul(a, right, bias=bias), reference.matmul(a, b, bias), "float32")
+
+
 def test_mixed_floats_give_float32(rng):
     a, b = draw(rng, (5, 9), "float16"), draw(rng, (9, 7), "bfloat16")
     assert_close(tw.matmul(a, b), reference.matmul(a, b), "float32")

@@ -1,6 +1,8 @@
 """A whole model, whose input is an ordinary tensor, is replayed too."""
 
 import enum
+import gc
+import weakref
 
 import pytest
 
@@ -157,6 +159,26 @@ class LooksAtItsScores(Varied):
         return scores if scores[0, 0] > scores[1, 0] else -scores
 
 
+class ReadsItsOffset(Varied):
+    def forward(self, x):
+        return self.fc(self.pooled(x) * (1 + x.storage_offset()))
+
+
+class Logging(enum.Enum):
+    ONLY = 1
+
+    @property
+    def size(self):
+        LOG.append(1)
+        return 2
+
+
+class ReadsAProperty(Varied):
+    def forward(self, x):
+        member = Logging.ONLY
+        return self.fc(self.pooled(x) * member.size)
+
+
 class LogsUnlessQuiet(Varied):
     def forward(self, x):
         if not self.logs:
@@ -177,6 +199,16 @@ def test_a_model_that_does_more_than_record_always_runs(cls):
     for _ in range(8):
         assert_agree(model, fast, image())
     assert not is_replayed(fast)
+
+
+@pytest.mark.parametrize("cls", [Classifier, *Varied.__subclasses__()])
+def test_a_dropped_model_is_freed(cls):
+    fast = warmed(cls())[1]
+    parts = [weakref.ref(each) for each in (*fast.modules(), fast.forward.settings)]
+    del fast
+    gc.collect()
+    gc.collect()  # The first ends the entries that weak keys hold.
+    assert not any(part() for part in parts)
 
 
 @pytest.mark.parametrize(

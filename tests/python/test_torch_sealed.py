@@ -145,3 +145,21 @@ def test_a_model_that_is_changed_in_place_keeps_its_memory():
     view *= 2
     assert np.array_equal(fast[0].weight.numpy(), view)
     assert_follows_its_weights(fast)
+
+
+def test_a_view_that_the_copy_makes_follows_its_weight():
+    class Viewing(nn.Sequential):
+        def __setstate__(self, state):
+            super().__setstate__(state)
+            self.view = self[0].weight.data.flatten()
+
+    fast = tw.torch.optimize(Viewing(*build()))
+    fast[0].weight.data.add_(1)
+    assert torch.equal(fast.view, fast[0].weight.flatten())
+
+
+def test_weights_that_no_call_checks_are_left_alone():
+    before = mappings()
+    fast = tw.torch.optimize(nn.Sequential(nn.Linear(512, 512), nn.Linear(512, 512)))
+    fast[0].weight.data.resize_(1024, 512)
+    assert mappings() == before

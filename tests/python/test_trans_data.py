@@ -24,6 +24,15 @@ def test_every_pair(rng, dtype, shape, src, dst):
     np.testing.assert_array_equal(result, reference.store(x, dst, c0), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float32"])
+@pytest.mark.parametrize("shape", [*((2, channels, 9, 23) for channels in range(2, 6)), (1, 24, 64, 64)])
+def test_few_channels_and_planes_that_share_cache_sets(rng, dtype, shape):
+    planes = draw(rng, shape, dtype)
+    pixels = np.ascontiguousarray(planes.transpose(0, 2, 3, 1))
+    np.testing.assert_array_equal(tw.trans_data(planes, "NCHW", "NHWC"), pixels, strict=True)
+    np.testing.assert_array_equal(tw.trans_data(pixels, "NHWC", "NCHW"), planes, strict=True)
+
+
 def test_nz_off_the_block_size():
     x = np.arange(1, 17 * 18 + 1).reshape(17, 18).astype("float16")
     packed = tw.trans_data(x, "ND", "FRACTAL_NZ")

@@ -16,8 +16,7 @@ from torch import Tensor, nn
 from tilewright._replacing import replacing
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import attach, swin_blocks
-from tilewright.torch._optimize import optimize, require_optimized
-from tilewright.torch._sealed import seal
+from tilewright.torch._optimize import optimize, require_optimized, seal_weights
 from tilewright.torch._swin_block import INT8, SwinBlock
 from tilewright.torch._swin_operator import INT8_NAMES
 
@@ -102,7 +101,7 @@ def _restore(model: nn.Module, tensors: Mapping[str, Tensor], int8: list[str], f
             raise ValueError(f"its {name} is {stored}, but the model's is {wanted}")
     model.load_state_dict({name: tensors[first] for name, first in stored_as.items()})
     if not freeze:
-        seal(model.parameters())
+        seal_weights(model)
     for name in int8:
         blocks[name].pack()
 

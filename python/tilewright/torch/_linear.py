@@ -82,7 +82,7 @@ class Linear(Operator):
     def _may_end_a_tape(self, x: Tensor) -> bool:
         """A tape checks the weight, which must take less time than the tape saves."""
         is_light = self.cache.trusts(self.module.weight) or self.module.weight.nbytes <= _MOST_CHECKED_BYTES
-        return is_light and x.ndim == 2 and x.is_contiguous()
+        return bool(is_light and x.ndim == 2 and x.is_contiguous())
 
     def __call__(self, input: Tensor) -> Tensor:
         x, weight, bias = input, self.module.weight, self.module.bias

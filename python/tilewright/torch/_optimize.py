@@ -158,6 +158,13 @@ def _open_scopes(model: nn.Module, settings: Settings) -> None:
             (Resizer if fuses and resizes(module) else Scope)(module, name, settings, fuses).install()
 
 
+def seal_weights(model: nn.Module) -> None:
+    """Those that calls check. A linear layer's are among them only where it can join a graph of other layers."""
+    layers = [module for module in model.modules() if isinstance(replacement_of(module), Operator)]
+    others = [module for module in layers if not isinstance(replacement_of(module), Linear)]
+    seal(dict.fromkeys(each for layer in (layers if len(others) > 1 else others) for each in layer.parameters()))
+
+
 def _warn_if_nothing_is_replaced(model: nn.Module) -> None:
     """Linear layers do not count beside a convolution or a Swin block that had to be kept."""
     replaced = [replacement for m in model.modules() if isinstance(replacement := replacement_of(m), Operator)]
@@ -215,6 +222,6 @@ def optimize(
         if calibration is not None:
             calibrate(result, calibration)
         if not (freeze or inplace):
-            seal(result.parameters())
+            seal_weights(result)
         _warn_if_nothing_is_replaced(result)
     return result

@@ -14,7 +14,7 @@ import operator
 from collections.abc import Iterable, Sequence
 from enum import Enum, EnumMeta
 from itertools import chain
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, ModuleType, WrapperDescriptorType
 from typing import Any
 
 import torch
@@ -32,7 +32,9 @@ _PURE_CALLABLES = (
     *(AssertionError, NotImplementedError, RuntimeError, TypeError, ValueError),
     *(Tensor, torch._assert, torch.jit.is_scripting, torch.jit.is_tracing),
 )
-_TENSOR_NAMES = {name for name in dir(Tensor) if not name.startswith(("_", "register_"))} - {"backward", "grad"}
+#: The last two may differ between an input and the tensor that stands for it in a trial.
+_UNTAPED_NAMES = {"backward", "grad", "is_inference", "storage_offset"}
+_TENSOR_NAMES = {name for name in dir(Tensor) if not name.startswith(("_", "register_"))} - _UNTAPED_NAMES
 _MODULE_TABLES = "_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks"
 #: A class may override these, since no call reaches them.
 _NEVER_CALLED = {
@@ -72,10 +74,18 @@ def _may_be_called(cls: type, name: str) -> bool:
     return name.startswith("_") or name in _TENSOR_NAMES or any(name in names for names in named)
 
 
+def _is_builtin(value: Any) -> bool:
+    return inspect.isgetsetdescriptor(value) or isinstance(value, WrapperDescriptorType | MethodDescriptorType)
+
+
 def _is_plain_enum(cls: type) -> bool:
     """Whether one of an enumeration's classes adds no code to Python's."""
-    functions = (value for value in vars(cls).values() if isinstance(value, FunctionType))
-    return type(cls) in (type, EnumMeta) and all(each.__module__ == "enum" for each in functions)
+    if cls.__module__ in ("enum", "builtins"):
+        return True
+    members = getattr(cls, "__members__", ())
+    code = (value for name, value in vars(cls).items() if hasattr(type(value), "__get__") and name not in members)
+    functions = (getattr(each, "__func__", each) for each in code if not _is_builtin(each))
+    return type(cls) is EnumMeta and all(type(each) is FunctionType and each.__module__ == "enum" for each in functions)
 
 
 def _runs_own_method(value: Any, module: nn.Module, name: str) -> bool:

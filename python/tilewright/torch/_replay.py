@@ -147,6 +147,7 @@ def _trial_tape(state: State, values: object, x: Tensor, call: Callable[[Tensor]
         return None
     finally:
         this_thread.recording = outer
+        trial.heads = None  # They hold its tensors, whose entries hold it.
         for attributes, before in reports:
             attributes.update(before)
     # But for a convolution, an operation on an ordinary input is PyTorch's, and may round differently.

@@ -27,9 +27,10 @@ def _is_worth_sealing(tensor: Tensor) -> bool:
 
 
 def seal(parameters: Iterable[Tensor]) -> None:
-    """Moves the large ones to new memory, where the system has such. No one may have a view of them."""
+    """Moves the large ones that have no views to new memory, where the system has such."""
     for parameter in filter(_is_worth_sealing, parameters):
-        if (memory := _sealed_copy(parameter)) is not None:
+        storage = parameter.untyped_storage()  # It is the second user.
+        if torch._C._storage_Use_Count(storage._cdata) == 2 and (memory := _sealed_copy(parameter)) is not None:
             parameter.data = _like(parameter, memory)
 
 

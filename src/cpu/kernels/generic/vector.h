@@ -12,9 +12,9 @@
 //   dot_i16(sums, a, b)         adds the products of each lane's two pairs of int16
 //   transpose(rows)             of lanes x lanes
 //   max_vectors, max_rows(n)    the register tile of a product: n vectors wide and max_rows(n) high
-//   unrolled_steps              of such a tile. If over 1, V also has fma_in_place(), an fma that the compiler leaves
-//   be prefetched_steps            how far ahead a tile fetches its panel; 0 for not at all Half optional: a narrower
-//   class, for work that would leave most lanes empty
+//   unrolled_steps              of such a tile. If over 1, V also has fma_in_place(), which the compiler cannot move
+//   prefetched_steps            how far ahead a tile fetches its panel; 0 for not at all
+//   Half                        optional: a narrower class, for work that would leave most lanes empty
 //
 // `which` is All or a Part. Everything here has internal linkage, so code built with one instruction set's flags can
 // never be linked in place of another's.

@@ -107,19 +107,19 @@ class PointProducts {
           take_step(step);
         });
       } else {
-        const auto take_all = [&](auto is_fast) TILEWRIGHT_LAMBDA {
+        const auto take_all = [&](auto two_lines) TILEWRIGHT_LAMBDA {
           const Index end = smaller(lanes, left);
           Index step = 0;
           do {
             __builtin_prefetch(coming, 0, 2);
-            if (is_fast) __builtin_prefetch(coming + cache_line, 0, 2);
+            if (two_lines) __builtin_prefetch(coming + cache_line, 0, 2);
             coming += tile.coming_step;
             take_step(step);
           } while (++step != end);
         };
         // A few rows use up more than a line of weights at each step.
-        vectors* lanes* word_size > cache_line&& tile.coming_step > cache_line ? take_all(std::true_type())
-                                                                               : take_all(std::false_type());
+        const bool is_fast = vectors * lanes * word_size > cache_line && tile.coming_step > cache_line;
+        is_fast ? take_all(std::true_type()) : take_all(std::false_type());
       }
       block += tile.block_pitch;
       left -= lanes;
