@@ -20,6 +20,7 @@ struct Wide {
   static constexpr int max_vectors = 4;
   static constexpr int max_rows(int vectors) { return vectors == 4 ? 6 : (vectors == 3 ? 8 : 10); }
   static constexpr int prefetched_steps = 4;
+  static constexpr int unrolled_steps = 1;
 
   static Part part(Index count) { return {count}; }
   static Index count_of(All /*which*/) { return lanes; }
