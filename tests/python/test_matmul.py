@@ -34,7 +34,7 @@ def test_bias_and_scale(rng, dtype):
 def test_tall_products_need_no_panels(rng, sides):
     batch, m, k, n = sides
     a, b, bias = draw(rng, (batch, m, k)), draw(rng, (batch, k, n)), draw(rng, n)
-    assert tw._core._describe_plan(tw.matmul, {"a": a, "b": b})["algorithm"] == "small"
+    assert tw._core._describe_plan(tw.matmul, {"a": a, "b": b})["algorithm"] in ("small", "tall")
     for right in b, scatter(rng, b), tw.constant(b):
         assert_close(tw.matmul(a, right, bias=bias), reference.matmul(a, b, bias), "float32")
 

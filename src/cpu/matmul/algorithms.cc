@@ -32,9 +32,11 @@ bool is_tall(const MatmulProblem& problem) {
   constexpr Index enough_rows = 256;
   const Index depth = problem.a.columns.extent();
   const Index columns = problem.b.columns.extent();
-  return is_row_major_float(problem.a) && is_row_major_float(problem.output) &&
-         problem.a.rows.inner().stride == depth && problem.a.rows.extent() >= std::min(columns, enough_rows) &&
-         depth <= most_block_steps && columns <= level2_cache_size() / 4 / word_size / depth;
+  const auto suits = [](const Matrices& each) { return is_plain(each) && is_row_major_float(each); };
+  return suits(problem.a) && suits(problem.output) && problem.output.columns.extent() == columns &&
+         problem.a.rows.inner().stride == depth && depth <= most_block_steps &&
+         problem.a.rows.extent() >= std::clamp(columns, thin_side + 1, enough_rows) &&
+         columns <= level2_cache_size() / 4 / word_size / depth;
 }
 
 bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
@@ -51,18 +53,41 @@ bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
   // A shallow product is mostly stores, which the kernel makes along their lines.
   const Index most_right = depth <= 32 ? 16384 : 8192;
   const Index vectors = ceil_div(columns, kernels.lanes);
-  const bool fits = vectors * kernels.lanes <= most_right / depth || is_tall(problem);
-  if (std::max({rows, depth, columns}) > tiny_side && (rows <= thin_side || !fits)) return false;
+  if (std::max({rows, depth, columns}) > tiny_side &&
+      (rows <= thin_side || vectors * kernels.lanes > most_right / depth))
+    return false;
   // Beyond this, multiplying in pairs wins back the cost of packing.
   constexpr Index most_widened = 2048;
   return multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group == 1 ||
          rows <= most_widened / (depth * vectors);
 }
 
+/// Its weight packs into panels, as for fewer rows, so that those plans can share it. Both ways give the same bits.
+class TallMatmul final : public Routine {
+ public:
+  TallMatmul(const MatmulProblem& problem, const Kernels& kernels)
+      : plain_(plan_small_matmul(problem, kernels)), packed_(plan_blocked_matmul(problem, kernels)) {}
+
+  [[nodiscard]] std::string_view name() const override { return "tall"; }
+  [[nodiscard]] std::string tiles() const override { return packed_->tiles(); }
+  [[nodiscard]] ScratchNeeds needs() const override { return larger(plain_->needs(), packed_->needs()); }
+  [[nodiscard]] const Packing* packing() const override { return packed_->packing(); }
+
+  void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
+    needs().check(workspace);
+    (operands.packed != nullptr ? packed_ : plain_)->run(operands, workspace, threads);
+  }
+
+ private:
+  std::unique_ptr<Routine> plain_;
+  std::unique_ptr<Routine> packed_;
+};
+
 }  // namespace
 
 std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const Kernels& kernels) {
-  return is_small(problem, kernels) ? plan_small_matmul(problem, kernels) : plan_blocked_matmul(problem, kernels);
+  if (is_small(problem, kernels)) return plan_small_matmul(problem, kernels);
+  return is_tall(problem) ? std::make_unique<TallMatmul>(problem, kernels) : plan_blocked_matmul(problem, kernels);
 }
 
 std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels) {
