@@ -83,7 +83,7 @@ add_executable(wide_test EXCLUDE_FROM_ALL wide/kernels.cc differential/different
   graph/network_test.cc)
 target_link_libraries(wide_test PRIVATE tilewright_test_problems GTest::gtest_main)
 target_include_directories(wide_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
-set_source_files_properties(wide/kernels.cc PROPERTIES COMPILE_OPTIONS "-Og;-Wno-psabi;-ffp-contract=off"
+set_source_files_properties(wide/kernels.cc PROPERTIES COMPILE_OPTIONS "-Og;-Wno-psabi;-ffp-contract=off;-fopenmp-simd"
   SKIP_PRECOMPILE_HEADERS ON)
 
 # `make soak` runs this one. It needs 9 GB.
