@@ -37,6 +37,7 @@ def test_tall_products_need_no_panels(rng, sides):
     assert tw._core._describe_plan(tw.matmul, {"a": a, "b": b})["algorithm"] in ("small", "tall")
     for right in b, scatter(rng, b), tw.constant(b):
         assert_close(tw.matmul(a, right, bias=bias), reference.matmul(a, b, bias), "float32")
+    np.testing.assert_array_equal(tw.matmul(a, tw.constant(b), bias=bias), tw.matmul(a, b, bias=bias))
 
 
 def test_mixed_floats_give_float32(rng):

@@ -32,7 +32,7 @@ bool is_tall(const MatmulProblem& problem) {
   constexpr Index enough_rows = 256;
   const Index depth = problem.a.columns.extent();
   const Index columns = problem.b.columns.extent();
-  const auto suits = [](const Matrices& each) { return is_plain(each) && is_row_major_float(each); };
+  const auto suits = [](const Matrices& each) { return each.dtype == DType::f32 && is_row_major(each); };
   return suits(problem.a) && suits(problem.output) && problem.output.columns.extent() == columns &&
          problem.a.rows.inner().stride == depth && depth <= most_block_steps &&
          problem.a.rows.extent() >= std::clamp(columns, thin_side + 1, enough_rows) &&

@@ -41,12 +41,12 @@ void split_small_products(bool on);
 inline constexpr Index thin_side = 8;
 std::unique_ptr<Routine> plan_thin_matmul(const MatmulProblem& problem, const Kernels& kernels, bool swapped);
 
-inline bool is_row_major_float(const MatmulProblem::Matrices& matrices) {
-  return matrices.dtype == DType::f32 && matrices.columns.inner().stride == 1;
-}
-
 inline bool is_plain(const MatmulProblem::Matrices& matrices) {
   return matrices.rows.is_plain() && matrices.columns.is_plain();
+}
+
+inline bool is_row_major(const MatmulProblem::Matrices& matrices) {
+  return is_plain(matrices) && matrices.columns.inner().stride == 1;
 }
 
 inline Block block_of(const MatmulProblem::Matrices& matrices, std::byte* data, Index matrix, Range rows,

@@ -19,10 +19,6 @@ constexpr Index most_shared_bytes = 4 << 20;
 constexpr Index most_rows_in_place = 2 * strip;
 constexpr Index widest_in_place = 512;
 
-bool is_row_major(const MatmulProblem::Matrices& matrices) {
-  return is_plain(matrices) && matrices.columns.inner().stride == 1;
-}
-
 /// A few rows more than a strip are not worth a second one.
 constexpr Index tallest_strip = strip + strip / 4;
 Index strip_for(Index rows) { return rows <= tallest_strip ? tallest_strip : strip; }

@@ -24,6 +24,10 @@ void for_each_stretch(const Matrices& layout, const Run& matrices, Index rows, c
   for (Index at = 0; at < matrices.length; ++at) copy(matrices.offset + at * matrices.stride, row, at * rows, rows);
 }
 
+bool is_row_major_float(const Matrices& layout) {
+  return layout.dtype == DType::f32 && layout.columns.inner().stride == 1;
+}
+
 /// Whether rows at this pitch fall in very few sets of the level 1 cache.
 bool collide(Index pitch) { return pitch * word_size % 2048 == 0; }
 
