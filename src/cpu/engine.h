@@ -23,6 +23,7 @@ struct ProductTask {
   /// If given, complete sums go here as Multiplier::rounded_type, and not to the scatter. Not for sums with laps.
   std::uint16_t* rounded = nullptr;
   Index rounded_pitch = 0;
+  const Dequantizing* dequantizing = nullptr;  ///< the same for int32 sums; it counts from the task's corner
 };
 
 /// gather(rows, block) returns those rows' LeftRows for that block. scatter(rows, sums) takes their complete sums.
@@ -56,11 +57,16 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
         args.sums = sums.at(0, column).data;
         args.columns = std::min(panels.width(), task.columns.size() - column);
         if (last && task.rounded != nullptr) args.rounded = task.rounded + row * task.rounded_pitch + column;
+        Dequantizing part;
+        if (last && task.dequantizing != nullptr) {
+          part = task.dequantizing->from(row, column, panels.lanes());
+          args.dequantizing = &part;
+        }
         panels.multiplier().multiply(args);
       }
       sum.carry(block, sums, rows.size(), task.columns.size(),
                 task.totals + sum.totals_size(row * task.columns.size()));
-      if (last && task.rounded == nullptr) scatter(rows, sums);
+      if (last && task.rounded == nullptr && task.dequantizing == nullptr) scatter(rows, sums);
     }
   }
 }

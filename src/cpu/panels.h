@@ -37,6 +37,7 @@ class Panels : public Packing {
   [[nodiscard]] Index block_steps() const { return block_steps_; }
   /// The columns in each panel but the last.
   [[nodiscard]] Index width() const { return width_; }
+  [[nodiscard]] Index lanes() const { return lanes_; }
   [[nodiscard]] Index padded(Index columns) const { return (columns + lanes_ - 1) & -lanes_; }
   /// The bytes that any one block needs for these columns.
   [[nodiscard]] Index block_size(Index columns) const { return padded(columns) * column_size(block_steps_); }

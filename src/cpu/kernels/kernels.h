@@ -44,8 +44,9 @@ using StreamKernel = void (*)(const std::byte* from, std::byte* to, Index bytes,
 /// pair of bfloat16 or int16, or four bytes.
 inline constexpr Index word_size = 4;
 
-/// No Multiplier has more columns.
+/// No Multiplier has more columns, or more vectors of them.
 inline constexpr Index widest_panel = 64;
+inline constexpr int most_vectors = 4;
 
 /// The rows of a product's left side. Row r consists of `segments` stretches of `steps` words, and stretch s starts at
 /// word start(r) + segment_starts[s]. Segments let a convolution read its taps in place.
@@ -82,6 +83,21 @@ struct Finishing {
   float* to;
 };
 
+/// The same for int32 sums in whole vectors: (sums + bias) * scale, as float32 or float16.
+struct Dequantizing {
+  [[nodiscard]] Dequantizing from(Index row, Index column, Index lanes) const {
+    return {epilogue.from(column), type, adds, vectors + divide(column, lanes).whole, row_starts, row_pitch, first_row + row};
+  }
+
+  Epilogue epilogue;  ///< a scale, and at most a bias besides
+  DType type = DType::f32;
+  bool adds = false;                    ///< to the float32 results that are there
+  std::byte* const* vectors = nullptr;  ///< where each vector of columns goes, plus for each row ...
+  const Index* row_starts = nullptr;    ///< ... these bytes, if given ...
+  Index row_pitch = 0;                  ///< ... or else its number times this
+  Index first_row = 0;
+};
+
 /// sums = left @ panel, or sums += that. A *panel* holds one word per column for each step, with the columns padded to
 /// whole vectors. Each sum starts at zero and takes its steps in order.
 struct MultiplyArgs {
@@ -97,6 +113,7 @@ struct MultiplyArgs {
   Lookahead* lookahead;     ///< may be null
   void* rounded = nullptr;  ///< if given, the new sums go here as Multiplier::rounded_type, and not to `sums`
   Index rounded_pitch = 0;
+  const Dequantizing* dequantizing = nullptr;  ///< for integers; if given, the new sums go there, and not to `sums`
   // The rest is for floats, and for a left side that has row_starts.
   const Index* sums_starts = nullptr;    ///< of each row, in place of the pitch
   const Finishing* finishing = nullptr;  ///< if given, the new sums go there, and not to `sums`
@@ -247,6 +264,7 @@ using MomentsKernel = void (*)(const MomentsArgs&);
 struct NormalizeArgs {
   const float* from = nullptr;
   Index from_pitch = 0;
+  const float* const* from_rows = nullptr;  ///< if given, in place of those two
   const float* gamma = nullptr;
   const float* beta = nullptr;
   const float* quant_scale = nullptr;

@@ -20,6 +20,23 @@ void clear_last_words(LayerInput input, Index rows, Index columns, int group) {
   for (Index row = 0; row < rows; ++row) std::memset(input.from(row).data + columns / group * word_size, 0, word_size);
 }
 
+void normalize_into(const Preparation& preparation, NormalizeArgs& call, Index rows, LayerInput to) {
+  clear_last_words(to, rows, call.columns, preparation.group);
+  call.to = to.data;
+  call.to_pitch = to.pitch * preparation.group;
+  call.finite = to.finite;
+  call.rows = rows;
+  preparation.kernel(call);
+}
+
+void spoil_rows(const PackedLayer::Piece& piece, FloatRows to) {
+  const Index rows = piece.rows.size();
+  if (piece.finite == nullptr || std::memchr(piece.finite, 0, static_cast<std::size_t>(rows)) == nullptr) return;
+  for (Index row = 0; row < rows; ++row) {
+    if (!piece.finite[row]) std::fill_n(to.at(row).data, piece.columns.size(), std::numeric_limits<float>::quiet_NaN());
+  }
+}
+
 const Multiplier& fastest_multiplier(const Kernels& kernels, const ConstTensor& weight) {
   const DType dtype = weight.desc().dtype;
   const bool bounded = dtype == DType::i8 && kernels.bounded_i8.multiply != nullptr && has_bounded_pairs(weight, 1);
@@ -77,15 +94,16 @@ std::vector<float> read_vector(const Kernels& kernels, const ConstTensor& vector
 }
 
 void Preparation::operator()(FloatRows from, Index rows, LayerInput to) const {
-  clear_last_words(to, rows, args.columns, group);
   NormalizeArgs call = args;
   call.from = from.data;
   call.from_pitch = from.pitch;
-  call.to = to.data;
-  call.to_pitch = to.pitch * group;
-  call.finite = to.finite;
-  call.rows = rows;
-  kernel(call);
+  normalize_into(*this, call, rows, to);
+}
+
+void Preparation::operator()(const float* const* from, Index rows, LayerInput to) const {
+  NormalizeArgs call = args;
+  call.from_rows = from;
+  normalize_into(*this, call, rows, to);
 }
 
 void Preparation::pad(float* zeros, Index rows, LayerInput to) const {
@@ -143,7 +161,7 @@ void PackedLayer::prefetch(Index block, Index panel, PrefetchList& list) const {
 }
 
 // Each panel is used on all the rows at once, so the weight is read once per group while the next panel is on its way.
-void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows, Next next,
+void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows, Next next, const Destination* destination,
                                   const std::function<void(const Piece&)>& take) const {
   constexpr Index tile_rows = 6;
   constexpr Index most_strip = 9 * tile_rows;
@@ -162,6 +180,14 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
     const Range part = piece_of({0, rows}, shape.rows, at.rest);
     const Range columns = piece_of({0, outputs_}, panels_.width(), at.whole);
     const LayerInput left = input.from(part.begin);
+    std::array<std::byte*, most_vectors> vectors{};
+    Dequantizing direct{};
+    if (destination != nullptr) {
+      const FloatRows corner = destination->rows.at(part.begin, columns.begin);
+      for (std::size_t at = 0; static_cast<Index>(at) * kernels_.lanes < columns.size(); ++at)
+        vectors[at] = reinterpret_cast<std::byte*>(corner.data + static_cast<Index>(at) * kernels_.lanes);
+      direct = {epilogue(columns.begin, {}), DType::f32, destination->adds, vectors.data(), nullptr, corner.pitch * word_size};
+    }
     PrefetchList list;
     run_product(
         {.panels = panels_,
@@ -169,11 +195,12 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
          .matrix = 0,
          .columns = columns,
          .rows = part.size(),
-         .strip = blocked ? part.size() : even_piece(part.size(), most_strip, tile_rows),
+         .strip = blocked || destination != nullptr ? part.size() : even_piece(part.size(), most_strip, tile_rows),
          .sums = {own, widest_panel},
          .sums_hold_all_rows = blocked,
          .totals = own + sums_size(rows),
-         .lookahead = other != nullptr ? other : list.spread_over(0)},
+         .lookahead = other != nullptr ? other : list.spread_over(0),
+.dequantizing = destination != nullptr ? &direct : nullptr},
         [&](Range strip, Index block) {
           const Index steps = panels_.steps(block);
           if (strip.begin == 0 && other == nullptr) {
@@ -194,12 +221,16 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
         [&](Range strip, Sums sums) {
           take({shifted(strip, part.begin), columns, sums, left.from(strip.begin).finite, own});
         });
+    if (destination != nullptr) take({part, columns, {}, left.finite, own});
   });
 }
 
+Epilogue PackedLayer::epilogue(Index column, const Activation& activation) const {
+  return Epilogue{or_null(bias_), or_null(dequant_scale_), nullptr, activation}.from(column);
+}
+
 FinishArgs PackedLayer::finish_args(const Piece& piece, const Activation& activation) const {
-  const Epilogue epilogue{or_null(bias_), or_null(dequant_scale_), nullptr, activation};
-  return {piece.sums.data,   piece.sums.pitch,    is_int8(), epilogue.from(piece.columns.begin), nullptr, 0, nullptr, 0,
+  return {piece.sums.data,   piece.sums.pitch,    is_int8(), epilogue(piece.columns.begin, activation), nullptr, 0, nullptr, 0,
           piece.rows.size(), piece.columns.size()};
 }
 
@@ -210,10 +241,17 @@ void PackedLayer::finish(const Piece& piece, const Activation& activation, Float
   args.to = to.data;
   args.to_pitch = to.pitch;
   finish_(args);
-  if (piece.finite == nullptr || std::memchr(piece.finite, 0, static_cast<std::size_t>(args.rows)) == nullptr) return;
-  for (Index row = 0; row < args.rows; ++row) {
-    if (!piece.finite[row]) std::fill_n(to.at(row).data, args.columns, std::numeric_limits<float>::quiet_NaN());
-  }
+  spoil_rows(piece, to);
+}
+
+void PackedLayer::multiply_into(const Crew& crew, LayerInput input, Index rows, Next next, FloatRows to, bool adds) const {
+  const Destination destination{to, adds};
+  const bool is_direct = is_int8() && outputs_ % kernels_.lanes == 0;
+  const auto take = [&](const Piece& piece) {
+    const FloatRows corner = to.at(piece.rows.begin, piece.columns.begin);
+    is_direct ? spoil_rows(piece, corner) : finish(piece, {}, adds ? corner : FloatRows{}, corner);
+  };
+  multiply_pieces(crew, input, rows, next, is_direct ? &destination : nullptr, std::cref(take));
 }
 
 LayerInput PackedLayer::feed(const Crew& crew, LayerInput input, Index rows, const Activation& activation,

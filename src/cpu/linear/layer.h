@@ -34,6 +34,7 @@ void check_calibrated(std::string_view name, Index size, const ColumnReader& rea
 struct Preparation {
   /// `to.finite` is written if it is not null.
   void operator()(FloatRows from, Index rows, LayerInput to) const;
+  void operator()(const float* const* from, Index rows, LayerInput to) const;
   /// Rows that are zero after the LayerNorm. `zeros` is one such row.
   void pad(float* zeros, Index rows, LayerInput to) const;
 
@@ -90,19 +91,29 @@ class PackedLayer {
   /// Calls take(piece) for pieces that make up the product, from any of the crew's workers.
   template <class Take>
   void multiply(const Crew& crew, LayerInput input, Index rows, Next next, const Take& take) const {
-    multiply_pieces(crew, input, rows, next, std::cref(take));
+    multiply_pieces(crew, input, rows, next, nullptr, std::cref(take));
   }
 
   /// to = activation(the piece's results + addend). Both point at the piece's corner; the addend may be null or `to`.
   void finish(const Piece& piece, const Activation& activation, FloatRows addend, FloatRows to) const;
+
+  /// Writes the results, or adds them to what is there.
+  void multiply_into(const Crew& crew, LayerInput input, Index rows, Next next, FloatRows to, bool adds) const;
 
   /// Writes activation(results) as the input of `second`, which has no LayerNorm, and returns that input.
   [[nodiscard]] LayerInput feed(const Crew& crew, LayerInput input, Index rows, const Activation& activation,
                                 const PackedLayer& second, std::byte* buffer, PrefetchList* list) const;
 
  private:
-  void multiply_pieces(const Crew& crew, LayerInput input, Index rows, Next next,
+  /// Where the kernel of an int8 layer puts its results. The pieces then have no sums.
+  struct Destination {
+    FloatRows rows;
+    bool adds;
+  };
+
+  void multiply_pieces(const Crew& crew, LayerInput input, Index rows, Next next, const Destination* destination,
                        const std::function<void(const Piece&)>& take) const;
+  [[nodiscard]] Epilogue epilogue(Index column, const Activation& activation) const;
   [[nodiscard]] FinishArgs finish_args(const Piece& piece, const Activation& activation) const;
   void prefetch(Index block, Index panel, PrefetchList& list) const;
 

@@ -134,9 +134,7 @@ class FusedBlock final : public BlockRoutine {
       std::fill_n(x.at(rows).data, channels_, 0);
       layer(qkv).preparation().pad(x.at(rows).data, 1, input.from(rows));
     }
-    layer(qkv).multiply(group.crew, input, rows + (padded ? 1 : 0), {&layer(projection)}, [&](const auto& piece) {
-      layer(qkv).finish(piece, {}, {}, to.at(piece.rows.begin, piece.columns.begin));
-    });
+    layer(qkv).multiply_into(group.crew, input, rows + (padded ? 1 : 0), {&layer(projection)}, to, false);
     if (!version2_) return;
     group.crew.each(problem_.attention.heads, [&](Index head, std::byte*) {
       version2_->scale_head(group.vectors(), to, rows + (padded ? 1 : 0), head);
@@ -191,10 +189,7 @@ class FusedBlock final : public BlockRoutine {
     // A norm needs whole rows, which wait in the buffer that the layer does not read.
     const FloatRows branch = position == second ? FloatRows{group.at<float>(group.map.mixed), pitch_}
                                                 : FloatRows{group.at<float>(group.map.wide), qkv_pitch_};
-    layer(position).multiply(group.crew, input, rows, {&next}, [&](const auto& piece) {
-      const FloatRows corner = (version2_ ? branch : x).at(piece.rows.begin, piece.columns.begin);
-      layer(position).finish(piece, {}, version2_ ? FloatRows{} : corner, corner);
-    });
+    layer(position).multiply_into(group.crew, input, rows, {&next}, version2_ ? branch : x, !version2_);
     if (!version2_) return;
     constexpr Index band = 16;
     group.crew.each(ceil_div(rows, band), [&](Index index, std::byte*) {

@@ -37,6 +37,15 @@ struct HeadMatrix {
   Axis channels;
 };
 
+/// Whether each vector of the three outputs' channels lies in one piece, and a token is equally far from each's first.
+bool take_whole_vectors(const SwinLnQkvQuantConfig& config, Index lanes) {
+  const TensorDesc& q = config.q;
+  const auto is_like_q = [&](const TensorDesc* desc) {
+    return desc->strides[0] == q.strides[0] && desc->strides[2] == q.strides[2] && desc->strides[3] == 1;
+  };
+  return q.shape[3] % lanes == 0 && std::ranges::all_of(std::array{&q, &config.k, &config.v}, is_like_q);
+}
+
 int depth_axis(const TensorDesc& weight) { return weight.shape[0] < weight.shape[1] ? 0 : 1; }
 
 class FusedLnQkv final : public Routine {
@@ -47,6 +56,8 @@ class FusedLnQkv final : public Routine {
         windows_(windows),
         x_(x),
         quantized_(config.weight.dtype == DType::i8),
+        dequantizes_(quantized_ && config.q.dtype != DType::bf16 && take_whole_vectors(config, kernels.lanes)),
+        reads_in_place_(x.dtype == DType::f32 && x.channel_stride == 1),
         channels_(config.x.shape.back()),
         tokens_(x.batch * windows.per_map() * windows.tokens()),
         panels_(kernels, multiplier, weight_of(config.weight)),
@@ -85,23 +96,38 @@ class FusedLnQkv final : public Routine {
     const std::byte* packed = packed_for_run(panels_, operands, operands.data[weight_operand], scratch, threads);
     Index most_columns = panels_.cached_columns();
     while (buffers(most_columns).size > scratch.share) most_columns -= panels_.width();
-    // Splitting the columns repeats the LayerNorm, and splitting the rows repeats the reading of the weight.
-    const Index least_rows = tokens_ > most_rows ? strip / 2 : most_rows;
-    const TaskShape shape = share_out({most_rows, most_columns}, {tokens_, 3 * channels_},
-                                      {least_rows, panels_.width()}, 1, scratch.workers);
-    const Buffers map = buffers(shape.columns);
+    const Buffers map = buffers(most_columns);
+    const TaskShape shape = task_shape(scratch.workers, packed != nullptr);
     const Index down = ceil_div(tokens_, shape.rows);
     for_each_task(threads, scratch.workers, down * ceil_div(3 * channels_, shape.columns), [&](Index task, int worker) {
       const Quotient at = divide(task, down);
-      compute(operands, packed, piece_of({0, tokens_}, shape.rows, at.rest),
-              piece_of({0, 3 * channels_}, shape.columns, at.whole), scratch.of(worker), map);
+      compute({operands, packed, piece_of({0, tokens_}, shape.rows, at.rest), scratch.of(worker), map},
+              piece_of({0, 3 * channels_}, shape.columns, at.whole), most_columns);
     });
   }
 
  private:
   struct Buffers {
-    Index rows, vectors, left, panels, sums, sums_pitch, totals, bias, scale, size;
+    Index rows, vectors, left, panels, sums, sums_pitch, totals, bias, scale, places, size;
   };
+
+  struct Task {
+    const Operands& operands;
+    const std::byte* packed;
+    Range tokens;  ///< numbered in window order
+    std::byte* scratch;
+    const Buffers& map;
+  };
+
+  /// Splitting the columns repeats the LayerNorm, and splitting the rows repeats the reading of the weight.
+  [[nodiscard]] TaskShape task_shape(int workers, bool is_packed) const {
+    constexpr Index tile_rows = 6;
+    const Index least = ceil_div(tokens_, most_rows);
+    const Index down = std::min(round_up(least, workers), std::max(least, is_packed ? tokens_ / strip : 1));
+    const Index rows = round_up(ceil_div(tokens_, down), down > tile_rows * workers ? tile_rows : 1);
+    const Index columns = 3 * channels_;
+    return share_out({rows, round_up(columns, panels_.width())}, {tokens_, columns}, {rows, panels_.width()}, 1, workers);
+  }
 
   static MatrixPanels::Matrices weight_of(const TensorDesc& weight) {
     const int depth = depth_axis(weight);
@@ -120,36 +146,50 @@ class FusedLnQkv final : public Routine {
             .totals = map.add(panels_.long_sum().totals_size(most_rows * columns)),
             .bias = map.add(columns * word_size),
             .scale = map.add(columns * word_size),
+            .places = map.add(ceil_div(columns, panels_.lanes()) * Index{sizeof(std::byte*)}),
             .size = map.size()};
   }
 
-  /// Tokens are numbered in window order.
-  void prepare(const Operands& operands, Range tokens, LayerInput to, std::byte* scratch, const Buffers& map) const {
+  void prepare(const Task& task, LayerInput to) const {
     const auto vector = [&](const ColumnReader& reader, Operand operand, Index slot) {
-      return reader.read_floats(operands.data[operand], {0, channels_},
-                                scratch + map.vectors + slot * row_pitch_ * word_size);
+      return reader.read_floats(task.operands.data[operand], {0, channels_},
+                                task.scratch + task.map.vectors + slot * row_pitch_ * word_size);
     };
+    std::array<const float*, most_rows> sources;
     const Preparation preparation{normalize_,
-                                  panels_.multiplier().group,
-                                  {.gamma = vector(gamma_, gamma_operand, 0),
-                                   .beta = vector(beta_, beta_operand, 1),
-                                   .quant_scale = vector(quant_scale_, quant_scale_operand, 2),
-                                   .quant_offset = vector(quant_offset_, quant_offset_operand, 3),
-                                   .eps = static_cast<float>(config_.eps),
-                                   .columns = channels_}};
-    const FloatRows rows{reinterpret_cast<float*>(scratch + map.rows), row_pitch_};
-    for (Index done = 0; done < tokens.size(); done += band) {
-      const Range part = piece_of(tokens, band, done / band);
-      bool padded = false;
+                            panels_.multiplier().group,
+                            {.gamma = vector(gamma_, gamma_operand, 0),
+                             .beta = vector(beta_, beta_operand, 1),
+                             .quant_scale = vector(quant_scale_, quant_scale_operand, 2),
+                             .quant_offset = vector(quant_offset_, quant_offset_operand, 3),
+                             .eps = static_cast<float>(config_.eps),
+                             .columns = channels_}};
+    const std::byte* x = task.operands.data[x_operand];
+    const FloatRows rows{reinterpret_cast<float*>(task.scratch + task.map.rows), row_pitch_};
+    const Index together = reads_in_place_ ? most_rows : band;
+    for (Index done = 0; done < task.tokens.size(); done += together) {
+      const Range part = piece_of(task.tokens, together, done / together);
+      float* zeros = nullptr;
       windows_.for_each_run(part, [&](const TokenRun& run) {
-        padded |= run.padding;
-        if (run.padding) return void(std::fill_n(rows.at(run.token).data, run.count * row_pitch_, 0));
-        gather_tokens(x_, widen_, operands.data[x_operand], run, rows.at(run.token).data, row_pitch_);
+        float* buffer = rows.at(reads_in_place_ ? 0 : run.token).data;
+        const float* first = buffer;
+        Index pitch = row_pitch_;
+        if (run.padding) {
+          if (zeros == nullptr) std::fill_n(zeros = buffer, channels_, 0);
+          first = zeros;
+          pitch = 0;
+        } else if (reads_in_place_) {
+          first = reinterpret_cast<const float*>(x) + x_.offset(run);
+          pitch = x_.strides[3];
+        } else {
+          gather_tokens(x_, widen_, x, run, buffer, pitch);
+        }
+        for (Index at = 0; at < run.count; ++at) sources[static_cast<std::size_t>(run.token + at)] = first + at * pitch;
       });
-      preparation(rows, part.size(), to.from(done));
-      if (!padded) continue;
+      preparation(sources.data(), part.size(), to.from(done));
+      if (zeros == nullptr) continue;
       windows_.for_each_run(part, [&](const TokenRun& run) {
-        if (run.padding) preparation.pad(rows.at(run.token).data, run.count, to.from(done + run.token));
+        if (run.padding) preparation.pad(zeros, run.count, to.from(done + run.token));
       });
     }
   }
@@ -166,56 +206,81 @@ class FusedLnQkv final : public Routine {
     }
   }
 
-  /// While a strip is multiplied: where it will be written, and the same strip of the next task's tokens.
-  void list_coming(const Operands& operands, Range rows, Range next_rows, Range columns, PrefetchList& list) const {
+  /// While these columns are multiplied: where the next task will write them, and with the first, what it will read.
+  Lookahead* list_coming(const Task& task, Range columns, bool is_first, PrefetchList& list) const {
+    if (tokens_ * channels_ * 3 * narrow_.to_size <= least_prefetched_bytes) return nullptr;
+    const Range next = overlap(shifted(task.tokens, task.tokens.size()), {0, tokens_});
     list.clear();
-    for_each_output(operands, rows, columns, [&](Index, const Block& block) { list.add(block, narrow_.to_size); });
-    windows_.for_each_run(overlap(next_rows, {0, tokens_}),
-                          [&](const TokenRun& run) { prefetch_tokens(x_, operands.data[x_operand], run, list); });
-    list.spread_over(ceil_div(rows.size(), 6) * ceil_div(columns.size(), panels_.width()) * panels_.block_steps());
+    if (is_first) {
+      windows_.for_each_run(next, [&](const TokenRun& run) { prefetch_tokens(x_, task.operands.data[x_operand], run, list); });
+    }
+    for_each_output(task.operands, next, columns, [&](Index, const Block& block) { list.add(block, narrow_.to_size); });
+    return list.spread_over(ceil_div(task.tokens.size(), 6) * ceil_div(columns.size(), panels_.width()) *
+                            panels_.blocks() * panels_.block_steps());
   }
 
-  void compute(const Operands& operands, const std::byte* packed, Range tokens, Range columns, std::byte* scratch,
-               const Buffers& map) const {
-    std::array<bool, most_rows> finite{};
-    prepare(operands, tokens, {scratch + map.left, left_pitch_, quantized_ ? finite.data() : nullptr}, scratch, map);
+  /// `row_starts` receives one for each token.
+  Dequantizing dequantizing(const Task& task, Range columns, const Epilogue& epilogue, Index* row_starts) const {
+    outputs_[0].tokens.for_each_run(task.tokens, [&](Index first, const Run& run) {
+      for (Index at = 0; at < run.length; ++at) row_starts[first + at] = (run.offset + at * run.stride) * narrow_.to_size;
+    });
+    auto** places = reinterpret_cast<std::byte**>(task.scratch + task.map.places);
+    std::byte** next = places;
+    for_each_output(task.operands, task.tokens, columns, [&](Index, const Block& block) {
+      for (Index column = block.columns.begin; column < block.columns.end; column += panels_.lanes())
+        *next++ = block.data + block.column_axis.offset(column) * narrow_.to_size;
+    });
+    return {epilogue, config_.q.dtype, false, places, row_starts};
+  }
+
+  void multiply(const Task& task, Range columns, Lookahead* lookahead) const {
+    const Buffers& map = task.map;
+    std::byte* scratch = task.scratch;
     const Epilogue epilogue{
-        bias_.read(operands.data[bias_operand], columns, scratch + map.bias),
-        dequant_scale_.read_floats(operands.data[dequant_scale_operand], columns, scratch + map.scale)};
-    PrefetchList coming;
-    const bool prefetches = tokens_ * channels_ * 3 * narrow_.to_size > least_prefetched_bytes;
+        bias_.read(task.operands.data[bias_operand], columns, scratch + map.bias),
+        dequant_scale_.read_floats(task.operands.data[dequant_scale_operand], columns, scratch + map.scale)};
+    std::array<Index, most_rows> row_starts;
+    const Dequantizing direct = dequantizes_ ? dequantizing(task, columns, epilogue, row_starts.data()) : Dequantizing{};
     run_product(
         {.panels = panels_,
-         .source = {packed, operands.data[weight_operand], scratch + map.panels},
+         .source = {task.packed, task.operands.data[weight_operand], scratch + map.panels},
          .matrix = 0,
          .columns = columns,
-         .rows = tokens.size(),
-         .strip = strip,
+         .rows = task.tokens.size(),
+         .strip = dequantizes_ ? most_rows : even_piece(task.tokens.size(), strip, 6),
          .sums = {scratch + map.sums, map.sums_pitch},
          .sums_hold_all_rows = panels_.blocks() > 1,
          .totals = scratch + map.totals,
-         .lookahead = prefetches ? coming.spread_over(0) : nullptr},
+         .lookahead = lookahead,
+         .dequantizing = dequantizes_ ? &direct : nullptr},
         [&](Range rows, Index block) {
-          if (prefetches && block + 1 == panels_.blocks()) {
-            list_coming(operands, shifted(rows, tokens.begin), shifted(rows, tokens.end), columns, coming);
-          }
           return LeftRows{
               .data = scratch + map.left + (rows.begin * left_pitch_ + block * panels_.block_steps()) * word_size,
               .pitch = left_pitch_,
               .steps = panels_.steps(block)};
         },
         [&](Range rows, Sums sums) {
-          for_each_output(operands, shifted(rows, tokens.begin), columns, [&](Index column, const Block& block) {
+          for_each_output(task.operands, shifted(rows, task.tokens.begin), columns, [&](Index column, const Block& block) {
             scatter_(sums.at(0, column), epilogue.from(column), block);
           });
         });
+  }
+
+  void compute(const Task& task, Range columns, Index most_columns) const {
+    std::array<bool, most_rows> finite{};
+    prepare(task, {task.scratch + task.map.left, left_pitch_, quantized_ ? finite.data() : nullptr});
+    PrefetchList coming;
+    for (Index index = 0; index * most_columns < columns.size(); ++index) {
+      const Range some = piece_of(columns, most_columns, index);
+      multiply(task, some, list_coming(task, some, index == 0, coming));
+    }
 
     // int8 cannot carry a NaN through the product.
-    for (Index row = 0; quantized_ && row < tokens.size(); ++row) {
+    for (Index row = 0; quantized_ && row < task.tokens.size(); ++row) {
       if (finite[static_cast<std::size_t>(row)]) continue;
-      auto* nans = reinterpret_cast<float*>(scratch + map.rows);
+      auto* nans = reinterpret_cast<float*>(task.scratch + task.map.rows);
       std::fill_n(nans, channels_, std::numeric_limits<float>::quiet_NaN());
-      for_each_output(operands, shifted({row, row + 1}, tokens.begin), columns,
+      for_each_output(task.operands, shifted({row, row + 1}, task.tokens.begin), columns,
                       [&](Index, const Block& block) { narrow_.scatter(nans, 0, block); });
     }
   }
@@ -224,6 +289,8 @@ class FusedLnQkv final : public Routine {
   Windows windows_;
   MapLayout x_;
   bool quantized_;
+  bool dequantizes_;  // in the multiply kernel
+  bool reads_in_place_;
   Index channels_;
   Index tokens_;
   MatrixPanels panels_;

@@ -15,7 +15,7 @@ class Finish {
     if constexpr (std::is_same_v<To, Int32<V>>) {
       all_rows<true, false>(args);
     } else if constexpr (requantizes) {
-      all_rows<true, true>(args);
+      epilogue.activation.kind == Activation::Kind::gelu ? all_rows<true, true, true>(args) : all_rows<true, true>(args);
     } else if (epilogue.offset != nullptr || args.addend != nullptr ||
                epilogue.activation.kind != Activation::Kind::none) {
       args.integer ? all_rows<true, true>(args) : all_rows<false, true>(args);
@@ -30,7 +30,7 @@ class Finish {
   using U = typename V::U;
 
   /// Goes down each vector of columns, a few rows at a time, so that the per-column values stay in registers.
-  template <bool integer, bool rich>
+  template <bool integer, bool rich, bool is_coarse_gelu = false>
   static void all_rows(const FinishArgs& given) {
     constexpr Index band = requantizes ? 64 : 8;
     const FinishArgs args = given;
@@ -65,14 +65,16 @@ class Finish {
               values[i] += Float32<V>::load(args.addend + (row + i) * args.addend_pitch + column, which);
             });
           }
-          if constexpr (rich) activate<V>(values, args.epilogue.activation);
+          if constexpr (is_coarse_gelu) {
+            coarse_gelu<V>(values);
+          } else if constexpr (rich) { activate<V>(values, args.epilogue.activation);}
           each_of<n>([&](int i) TILEWRIGHT_LAMBDA {
             using Lanes = std::conditional_t<std::is_same_v<To, Int32<V>>, I, F>;
             const F value = requantizes ? V::fma(values[i], quant_scale, quant_offset) : values[i];
             To::store(to + i * args.to_pitch, as<Lanes>(value), which);
           });
         };
-        constexpr int together = rich && std::is_same_v<decltype(which), All> ? 4 : 1;
+        constexpr int together = rich && std::is_same_v<decltype(which), All> ? (is_coarse_gelu ? 6 : 4) : 1;
         Index row = top;
         for (; row + together <= bottom; row += together) finish_rows(row, std::integral_constant<int, together>());
         if constexpr (together > 1) {
@@ -121,6 +123,36 @@ TILEWRIGHT_INLINE void finish_tile(typename V::F (&sums)[rows][vectors], const E
     activate_staged<V>(staged, (count + 3) / 4 * 4, epilogue.activation);
     each_sum([&](F& sum, int at) TILEWRIGHT_LAMBDA { sum = staged[at]; });
   }
+}
+
+template <class V, int rows, int vectors>
+TILEWRIGHT_INLINE void dequantize_tile(const typename V::U (&sums)[rows][vectors], const Dequantizing& how,
+                                       Index first_row) {
+  using F = typename V::F;
+  const auto* bias = static_cast<const std::int32_t*>(how.epilogue.bias);
+  const float* scale = how.epilogue.scale;
+  std::byte* const* starts = how.vectors;
+  Index row_starts[rows];
+  each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+    const Index row = how.first_row + first_row + r;
+    row_starts[r] = how.row_starts != nullptr ? how.row_starts[row] : row * how.row_pitch; });
+  const auto each_result = [&](const auto& store) TILEWRIGHT_LAMBDA {
+    each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
+      const auto term = as<typename V::U>(bias != nullptr ? Int32<V>::load(bias + v * V::lanes, All{}) : typename V::I{});
+      const F factor = Float32<V>::load(scale + v * V::lanes, All{});
+      std::byte* to = starts[v];
+      each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+        store(to + row_starts[r], __builtin_convertvector(as<typename V::I>(sums[r][v] + term), F) * factor);
+      });
+    });
+  };
+  if (how.type == DType::f16) return each_result([](void* to, F value) TILEWRIGHT_LAMBDA { V::store_f16(to, value, All{}); });
+  if (how.adds) {
+    return each_result([](void* to, F value) TILEWRIGHT_LAMBDA {
+      Float32<V>::store(static_cast<float*>(to), value + Float32<V>::load(static_cast<float*>(to), All{}), All{});
+    });
+  }
+  each_result([](void* to, F value) TILEWRIGHT_LAMBDA { Float32<V>::store(static_cast<float*>(to), value, All{}); });
 }
 
 template <class V>

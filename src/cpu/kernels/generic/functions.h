@@ -67,6 +67,18 @@ TILEWRIGHT_INLINE void gelu(typename V::F (&x)[n]) {
   each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] *= x[i] < 0 ? tail[i] : 1 - tail[i]; });
 }
 
+/// For results that are then rounded to 8 bits: within 1.5e-6, in half the instructions. The eighth root of the tail is
+/// close to a polynomial too.
+template <class V, int n>
+TILEWRIGHT_INLINE void coarse_gelu(typename V::F (&x)[n]) {
+  typename V::F left[n];
+  typename V::F tail[n];
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { left[i] = V::max(V::splat(-5), negative_magnitude<V>(x[i])); });
+  polynomial<V>(left, tail, 0.917004526F, 0.0914958343F, -0.0317140073F, 0.00111343246F, 0.00194128545F, 0.000191131665F);
+  each_of<3 * n>([&](int i) TILEWRIGHT_LAMBDA { tail[i % n] *= tail[i % n]; });
+  each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = V::fma(left[i], tail[i], V::max(V::splat(0), x[i])); });
+}
+
 template <class V, int n>
 TILEWRIGHT_INLINE void sigmoid(typename V::F (&x)[n]) {
   typename V::F small[n];

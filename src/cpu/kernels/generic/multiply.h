@@ -71,6 +71,7 @@ class Product {
   using Sums = typename Dot::Sums;
   using Word [[gnu::may_alias]] = std::int32_t;
   static constexpr int lanes = V::lanes;
+  static_assert(V::max_vectors <= most_vectors);
   static constexpr int group = word_size / size_of(Dot::right_type);
   static constexpr bool has_header = Dot::left_type == DType::u8;
   static constexpr bool can_list = is_float(Dot::left_type);  // only convolutions have segments
@@ -178,6 +179,9 @@ class Product {
                         [](std::uint16_t* at, Sums sum, auto which)
                             TILEWRIGHT_LAMBDA { Dot::Rounded::store(at, sum, which); });
       }
+    }
+    if constexpr (!can_list) {
+      if (args.dequantizing != nullptr) return dequantize_tile<V>(sums, *args.dequantizing, first_row);
     }
     if constexpr (can_list && !plain) {
       if (const Finishing* finishing = args.finishing) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/functions.h"
 #include "cpu/kernels/generic/reduce.h"
 
 namespace tilewright::detail {
@@ -14,11 +15,14 @@ class Normalize {
   static void run(const NormalizeArgs& given) {
     const NormalizeArgs args = given;
     for (Index top = 0; top < args.rows; top += V::lanes) {
-      const Index rows = smaller(V::lanes, args.rows - top);
-      const float* from = args.from + top * args.from_pitch;
+      Band band;
+      band.rows = smaller(V::lanes, args.rows - top);
+      for (Index r = 0; r < V::lanes; ++r) {
+        const Index row = top + smaller(r, band.rows - 1);
+        band.from[r] = args.from_rows != nullptr ? args.from_rows[row] : args.from + row * args.from_pitch;
+      }
+      if (args.gamma != nullptr || args.finite != nullptr) measure(args, top, band);
       auto* to = static_cast<typename To::Stored*>(args.to) + top * args.to_pitch;
-      Statistics statistics;
-      if (args.gamma != nullptr || args.finite != nullptr) measure(args, top, rows, statistics);
       for_each_vector<V>(args.columns, [&](Index column, auto which) TILEWRIGHT_LAMBDA {
         const auto load = [&](const float* values)
                               TILEWRIGHT_LAMBDA { return Float32<V>::load(values + column, which); };
@@ -27,15 +31,16 @@ class Normalize {
         const auto store = [&](Index r, F value) TILEWRIGHT_LAMBDA {
           To::store(to + r * args.to_pitch + column, quantizes ? V::fma(value, scale, offset) : value, which);
         };
+        const Index rows = band.rows;
         if (args.gamma == nullptr) {
-          for (Index r = 0; r < rows; ++r) store(r, load(from + r * args.from_pitch));
+          for (Index r = 0; r < rows; ++r) store(r, load(band.from[r]));
           return;
         }
         const F gamma = load(args.gamma);
         const F beta = load(args.beta);
         for (Index r = 0; r < rows; ++r) {
-          const F centred = load(from + r * args.from_pitch) - statistics.mean[r] - statistics.mean_rest[r];
-          store(r, V::fma(centred * statistics.gain[r], gamma, beta));
+          const F centred = load(band.from[r]) - band.mean[r] - band.mean_rest[r];
+          store(r, V::fma(centred * band.gain[r], gamma, beta));
         }
       });
     }
@@ -44,57 +49,83 @@ class Normalize {
  private:
   using F = typename V::F;
 
-  struct Statistics {
+  struct Band {
+    Index rows;
+    const float* from[V::lanes];  ///< the last row repeats
     float mean[V::lanes];
     float mean_rest[V::lanes];  ///< what `mean` misses, if that matters
     float gain[V::lanes];
   };
 
-  /// Without a gamma, it only tells which rows are finite.
-  [[gnu::noinline]] static void measure(const NormalizeArgs& args, Index top, Index rows, Statistics& to) {
-    const auto tail = first_lanes<V>(args.columns % V::lanes);
-    const auto means_of = [&](const auto& add) TILEWRIGHT_LAMBDA {
-      const auto stretch_sum = [&](Index r, Index first, Index columns) TILEWRIGHT_LAMBDA {
-        const float* row = args.from + (top + r) * args.from_pitch + first;
-        F even{};
-        F odd{};
-        Index column = 0;
-        for (; column + 2 * V::lanes <= columns; column += 2 * V::lanes) {
-          even = add(even, Float32<V>::load(row + column, All{}), r);
-          odd = add(odd, Float32<V>::load(row + column + V::lanes, All{}), r);
-        }
-        if (column + V::lanes <= columns) {
-          even = add(even, Float32<V>::load(row + column, All{}), r);
-          column += V::lanes;
-        }
-        if (column < columns) odd = tail ? add(odd, Float32<V>::load(row + column, V::part(columns - column)), r) : odd;
-        return even + odd;
-      };
-      return sum_rows<V>(rows, args.columns, stretch_sum) / static_cast<float>(args.columns);
-    };
+  /// A lane for each row.
+  struct Means {
+    F values;
+    F squares;
+  };
 
-    F probe = args.centres ? means_of([](F sums, F x, Index) TILEWRIGHT_LAMBDA { return sums + x; }) : F{};
-    if (args.gamma != nullptr) {
-      Float32<V>::store(to.mean, probe, All{});
-      F variance = means_of([&](F sums, F x, Index r)
-                                TILEWRIGHT_LAMBDA { return V::fma(x - to.mean[r], x - to.mean[r], sums); });
-      Float32<V>::store(to.mean_rest, F{}, All{});
-      // Where the spread is small beside the mean, the gain would magnify the error of the mean. Such rows are measured
-      // again, from that mean.
-      const auto narrow = probe * probe > 4 * variance;
-      if (V::sum(narrow ? V::splat(1) : F{}) > 0) {
-        const F rest = means_of([&](F sums, F x, Index r) TILEWRIGHT_LAMBDA { return sums + (x - to.mean[r]); });
-        Float32<V>::store(to.mean_rest, narrow ? rest : F{}, All{});
-        variance = means_of([&](F sums, F x, Index r) TILEWRIGHT_LAMBDA {
-          const F centred = x - to.mean[r] - to.mean_rest[r];
-          return V::fma(centred, centred, sums);
+  /// Of shift(x, row) over each row. A long row comes in several stretches, which are added up in float64.
+  template <class Shift>
+  TILEWRIGHT_INLINE static Means means_of(const Band& band, Index columns, const Shift& shift) {
+    constexpr Index longest = 128 * V::lanes;
+    constexpr int together = 4;
+    const auto add = [](F a, F b) TILEWRIGHT_LAMBDA { return a + b; };
+    const auto sums_of = [&](Index first, Index count) TILEWRIGHT_LAMBDA {
+      F values[V::lanes];
+      F squares[V::lanes];
+      for (Index top = 0; top < V::lanes; top += together) {
+        Means sums[together] = {};
+        for_each_vector<V>(top < band.rows ? count : 0, [&](Index column, auto which) TILEWRIGHT_LAMBDA {
+          each_of<together>([&](int r) TILEWRIGHT_LAMBDA {
+            F x = shift(Float32<V>::load(band.from[top + r] + first + column, which), top + r);
+            if constexpr (!std::is_same_v<decltype(which), All>) x = first_lanes<V>(count - column) ? x : 0;
+            sums[r] = {sums[r].values + x, V::fma(x, x, sums[r].squares)};
+          });
+        });
+        each_of<together>([&](int r) TILEWRIGHT_LAMBDA {
+          values[top + r] = sums[r].values;
+          squares[top + r] = sums[r].squares;
         });
       }
+      return Means{fold_rows<V>(values, add), fold_rows<V>(squares, add)};
+    };
+    Means sums{};
+    double totals[2][V::lanes] = {};
+    if (columns <= longest) sums = sums_of(0, columns);
+    for (Index first = 0; columns > longest && first < columns; first += longest) {
+      sums = sums_of(first, smaller(longest, columns - first));
+      for (int r = 0; r < V::lanes; ++r) {
+        sums.values[r] = static_cast<float>(totals[0][r] += sums.values[r]);
+        sums.squares[r] = static_cast<float>(totals[1][r] += sums.squares[r]);
+      }
+    }
+    return {sums.values / static_cast<float>(columns), sums.squares / static_cast<float>(columns)};
+  }
+
+  /// Without a gamma, it only tells which rows are finite.
+  [[gnu::noinline]] static void measure(const NormalizeArgs& args, Index top, Band& band) {
+    const Means means = means_of(band, args.columns, [](F x, Index) TILEWRIGHT_LAMBDA { return x; });
+    F probe = args.centres ? means.values : F{};
+    if (args.gamma != nullptr) {
+      Float32<V>::store(band.mean, probe, All{});
+      Float32<V>::store(band.mean_rest, F{}, All{});
+      F variance = means.squares - probe * probe;
+      // Where the spread is small beside the mean, that difference cancels, and the gain would magnify the error of the
+      // mean. Such rows are measured again, from that mean, and so are those whose squares overflow.
+      const auto wide = (probe * probe <= variance) & (variance * 0 == 0);
+      if (args.centres && V::sum(wide ? F{} : V::splat(1)) > 0) variance = measure_again(args.columns, band, wide, variance);
       const F gain = 1 / V::sqrt(args.eps_is_least ? V::max(V::splat(args.eps), variance) : variance + args.eps);
-      Float32<V>::store(to.gain, gain, All{});
+      Float32<V>::store(band.gain, gain, All{});
       probe = variance * gain;
     }
-    if (args.finite != nullptr) V::template store<1>(args.finite + top, (probe * 0 == 0) & 1, V::part(rows));
+    if (args.finite != nullptr) V::template store<1>(args.finite + top, (probe * 0 == 0) & 1, V::part(band.rows));
+  }
+
+  [[gnu::noinline]] static F measure_again(Index columns, Band& band, typename V::I wide, F variance) {
+    const F rest = means_of(band, columns, [&](F x, Index r) TILEWRIGHT_LAMBDA { return x - band.mean[r]; }).values;
+    Float32<V>::store(band.mean_rest, wide ? F{} : rest, All{});
+    const auto centre = [&](F x, Index r) TILEWRIGHT_LAMBDA { return x - band.mean[r] - band.mean_rest[r]; };
+    const F again = means_of(band, columns, centre).squares;
+    return wide ? variance : again;
   }
 };
 

@@ -1,6 +1,8 @@
 // Reductions along rows, for a band of as many rows as there are lanes.
 #pragma once
 
+#include <utility>
+
 #include "cpu/kernels/generic/vector.h"
 
 namespace tilewright::detail {
@@ -14,22 +16,31 @@ TILEWRIGHT_INLINE auto first_lanes(Index count) {
   return lane < static_cast<int>(count);
 }
 
+/// Joins each lane with the one `step` away: those of `a` where the lane's number lacks that bit, and else those of `b`.
+template <int step, class F, class Join, int... lane>
+TILEWRIGHT_INLINE F fold_pair(F a, F b, const Join& join, std::integer_sequence<int, lane...> /*lanes*/) {
+  constexpr int lanes = sizeof...(lane);
+  return join(__builtin_shufflevector(a, b, ((lane & step) != 0 ? lanes + lane : lane)...),
+              __builtin_shufflevector(a, b, ((lane & step) != 0 ? lanes + lane - step : lane + step)...));
+}
+
+/// Lane r of the result joins its own group of `count` lanes of rows[r % count]. `join` is commutative.
+template <class V, int count = V::lanes, class Join>
+TILEWRIGHT_INLINE typename V::F fold_rows(const typename V::F* rows, const Join& join) {
+  if constexpr (count == 1) {
+    return rows[0];
+  } else {
+    return fold_pair<count / 2>(fold_rows<V, count / 2>(rows, join), fold_rows<V, count / 2>(rows + count / 2, join),
+                                join, std::make_integer_sequence<int, V::lanes>());
+  }
+}
+
 /// Lane r of the result joins the lanes of row(r), for r below `rows`. The other lanes repeat the first.
 template <class V, class Row, class Join>
 TILEWRIGHT_INLINE typename V::F reduce_rows(Index rows, const Row& row, const Join& join) {
-  using F = typename V::F;
-  F partial[V::lanes];
+  typename V::F partial[V::lanes];
   for (Index r = 0; r < V::lanes; ++r) partial[r] = r < rows ? row(r) : partial[0];
-  typename V::I block[V::lanes];
-  TILEWRIGHT_UNROLL
-  for (int r = 0; r < V::lanes; ++r) block[r] = as<typename V::I>(partial[r]);
-  V::transpose(block);
-  TILEWRIGHT_UNROLL
-  for (int half = V::lanes / 2; half > 0; half /= 2) {
-    TILEWRIGHT_UNROLL
-    for (int r = 0; r < half; ++r) block[r] = as<typename V::I>(join(as<F>(block[r]), as<F>(block[r + half])));
-  }
-  return as<F>(block[0]);
+  return fold_rows<V>(partial, join);
 }
 
 /// Lane r of the result is the sum of row r. stretch(r, first, count) sums those columns lane by lane. A long row comes
