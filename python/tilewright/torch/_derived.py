@@ -4,7 +4,7 @@ Nothing is stored on a module, so copies and pickles hold plain weights only.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import compress, filterfalse
+from itertools import compress, filterfalse, repeat
 from operator import attrgetter, not_
 from typing import Any, NamedTuple, TypeVar
 
@@ -39,8 +39,11 @@ def dense(tensor: Tensor) -> Tensor:
 
 def _identities(tensors: Sequence[Tensor]) -> tuple[list[Any], ...]:
     """A tape has hundreds, so the loops are not Python's own."""
-    versioned = filterfalse(Tensor.is_inference, tensors)
-    return list(map(Tensor.data_ptr, tensors)), list(map(_FORM, tensors)), list(map(_VERSION, versioned))
+    try:
+        versions = list(map(_VERSION, tensors))
+    except RuntimeError:  # An inference tensor has none.
+        versions = list(map(_VERSION, filterfalse(Tensor.is_inference, tensors)))
+    return list(map(Tensor.data_ptr, tensors)), versions
 
 
 class Cache(NamedTuple):
@@ -66,11 +69,12 @@ class Cache(NamedTuple):
         PyTorch's version counter misses writes through `.data`, NumPy or another process, so every byte is read, unless
         the tensor is trusted or sealed. `buffers` are more that the model holds, and are trusted if the first is.
         """
+        others = [tensor for tensor in tensors if tensor is not None]
+        absent = [tensor is None for tensor in tensors] if len(others) < len(tensors) else len(tensors)
         trusted: list[Tensor] = []
-        others: list[Tensor] = []
-        for tensor in tensors:
-            if tensor is not None:
-                (trusted if self.trusts(tensor) else others).append(tensor)
+        if self.frozen:
+            is_trusted = list(map(isinstance, others, repeat(torch.nn.Parameter)))
+            trusted, others = list(compress(others, is_trusted)), list(compress(others, map(not_, is_trusted)))
         if buffers:
             (trusted if tensors and self.trusts(tensors[0]) else others).extend(buffers)
         is_sealed = are_sealed(others)
@@ -78,12 +82,13 @@ class Cache(NamedTuple):
         trusted += sealed
         stamp = (
             is_sealed,
+            list(map(_FORM, sealed)),
             list(map(Tensor.stride, sealed)),
             trusted and _identities(trusted),
             _fingerprint(*map(dense, others)) if others else None,
             settings,
             len(buffers),
-            [tensor is None for tensor in tensors],
+            absent,
         )
         entries: dict[Hashable, _Entry] = _entries.get(self.owner, {})
         if (entry := entries.get(key)) and entry.stamp == stamp:
