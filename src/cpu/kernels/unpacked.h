@@ -5,13 +5,13 @@
 
 namespace tilewright::detail {
 
-/// to = left @ right for `count` products, all row-major float32.
+/// to = left @ right for `count` products, all float32 and, unless it says otherwise, row-major.
 struct SmallArgs {
   template <class T>
   struct Matrices {
     T* data;
     Index matrix;
-    Index row;
+    Index row;  ///< or column, for a matrix that is column-major
   };
 
   Matrices<const float> left;
@@ -21,6 +21,7 @@ struct SmallArgs {
   Index rows;
   Index depth;
   Index columns;
+  bool left_is_column_major;
 };
 using SmallKernel = void (*)(const SmallArgs&);
 

@@ -28,13 +28,14 @@ bool is_thin(Index few, const Axis& depth, const Axis& many, Index lanes, bool s
 
 /// Whether its rows are so many that fetching the right side takes little of the time, and the kernel can prefetch
 /// them. Reading that side in place from the level 2 cache then beats packing it.
-bool is_tall(const MatmulProblem& problem) {
+bool is_tall(const MatmulProblem& problem, const Kernels& kernels) {
   constexpr Index enough_rows = 256;
   const Index depth = problem.a.columns.extent();
   const Index columns = problem.b.columns.extent();
   const auto suits = [](const Matrices& each) { return each.dtype == DType::f32 && is_row_major(each); };
-  return suits(problem.a) && suits(problem.output) && problem.output.columns.extent() == columns &&
-         problem.a.rows.inner().stride == depth && depth <= most_block_steps &&
+  const bool can_prefetch = suits(problem.a) ? problem.a.rows.inner().stride == depth : reads_left_by_columns(problem, kernels);
+  return can_prefetch && suits(problem.output) && problem.output.columns.extent() == columns &&
+         depth <= most_block_steps &&
          problem.a.rows.extent() >= std::clamp(columns, thin_side + 1, enough_rows) &&
          columns <= level2_cache_size() / 4 / word_size / depth;
 }
@@ -87,7 +88,7 @@ class TallMatmul final : public Routine {
 
 std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const Kernels& kernels) {
   if (is_small(problem, kernels)) return plan_small_matmul(problem, kernels);
-  return is_tall(problem) ? std::make_unique<TallMatmul>(problem, kernels) : plan_blocked_matmul(problem, kernels);
+  return is_tall(problem, kernels) ? std::make_unique<TallMatmul>(problem, kernels) : plan_blocked_matmul(problem, kernels);
 }
 
 std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels) {

@@ -17,6 +17,8 @@ std::unique_ptr<Routine> plan_blocked_matmul(const MatmulProblem& problem, const
 
 /// Floats with plain axes and a right side that stays in the level 1 cache: no packing, and many products to a call.
 std::unique_ptr<Routine> plan_small_matmul(const MatmulProblem& problem, const Kernels& kernels);
+/// Whether that routine reads a column-major left side where it lies.
+bool reads_left_by_columns(const MatmulProblem& problem, const Kernels& kernels);
 
 /// One of the two above. The choice does not depend on the layout of the right side.
 std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const Kernels& kernels);
@@ -47,6 +49,9 @@ inline bool is_plain(const MatmulProblem::Matrices& matrices) {
 
 inline bool is_row_major(const MatmulProblem::Matrices& matrices) {
   return is_plain(matrices) && matrices.columns.inner().stride == 1;
+}
+inline bool is_column_major(const MatmulProblem::Matrices& matrices) {
+  return matrices.rows.inner().stride == 1 && matrices.columns.inner().stride != 1;
 }
 
 inline Block block_of(const MatmulProblem::Matrices& matrices, std::byte* data, Index matrix, Range rows,

@@ -59,6 +59,7 @@ class SmallMatmul final : public Routine {
         right_(kernels, problem.b.dtype, DType::f32),
         narrow_(kernels, DType::f32, problem.output.dtype),
         kernel_(kernels.small),
+        reads_columns_(reads_left_by_columns(problem, kernels)),
         rows_(problem.a.rows.extent()),
         depth_(problem.a.columns.extent()),
         columns_(problem.b.columns.extent()),
@@ -141,11 +142,13 @@ class SmallMatmul final : public Routine {
             ? SmallArgs::Matrices<float>{reinterpret_cast<float*>(operands.data[output_operand]) + to.offset, to.stride,
                                          y.rows.inner().stride}
             : SmallArgs::Matrices<float>{reinterpret_cast<float*>(scratch + sums_at_), rows.size() * pitch_, pitch_};
-    kernel_({as_floats(left_, operands.data[a_operand], problem_.a, left, rows.size(), depth_, scratch + left_at_,
+    const std::byte* a = operands.data[a_operand];
+    kernel_({reads_columns_ ? SmallArgs::Matrices<const float>{reinterpret_cast<const float*>(a) + left.offset, left.stride, problem_.a.columns.inner().stride}
+        : as_floats(left_, a, problem_.a, left, rows.size(), depth_, scratch + left_at_,
                        false, false),
              as_floats(right_, DenseWeight::data(operands), b, right, depth_, pitch_, scratch + right_at_, same_right,
                        rows_ >= band_unit),
-             sums, count, rows.size(), depth_, columns_});
+             sums, count, rows.size(), depth_, columns_, reads_columns_});
     if (plain && !in_output) {
       for_each_stretch(y, to, rows.size(), [&](Index offset, Index row, Index first, Index some) {
         narrow_.kernel({sums.data + first * pitch_, pitch_, 1, operands.data[output_operand] + offset * narrow_.to_size,
@@ -167,6 +170,7 @@ class SmallMatmul final : public Routine {
   Converter right_;
   Converter narrow_;
   SmallKernel kernel_;
+  bool reads_columns_;  // of the left side, where they lie
   Index rows_, depth_, columns_;
   Index pitch_;  // of the right side and the sums in their buffers
   Index band_;   // rows
@@ -179,6 +183,16 @@ class SmallMatmul final : public Routine {
 };
 
 }  // namespace
+
+bool reads_left_by_columns(const MatmulProblem& problem, const Kernels& kernels) {
+  const Matrices& a = problem.a;
+  // Narrow tiles read each line often, which is slow if many lines fall in one set of the cache.
+  constexpr Index narrow_tile = 32;
+  constexpr Index few_lines = 8;
+  const bool thrashes = kernels.f32.max_columns <= narrow_tile && a.columns.extent() > few_lines &&
+                        a.columns.inner().stride * word_size % 4096 == 0;
+  return a.dtype == DType::f32 && is_plain(a) && is_column_major(a) && !thrashes;
+}
 
 std::unique_ptr<Routine> plan_small_matmul(const MatmulProblem& problem, const Kernels& kernels) {
   return std::make_unique<SmallMatmul>(problem, kernels);

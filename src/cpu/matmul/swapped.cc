@@ -20,10 +20,6 @@ MatmulProblem swapped(const MatmulProblem& given) {
   return problem;
 }
 
-bool is_column_major(const Matrices& matrices) {
-  return matrices.rows.inner().stride == 1 && matrices.columns.inner().stride != 1;
-}
-
 /// The elements of one product that must be transposed.
 double transposed_elements(const MatmulProblem& problem) {
   double count = 0;

@@ -6,12 +6,15 @@
 namespace tilewright::detail {
 namespace {
 
-template <class V>
+template <class V, bool left_is_column_major = false>
 class SmallProducts {
  public:
   static void run(const SmallArgs& args) {
+    if constexpr (!left_is_column_major) {
+      if (args.left_is_column_major) return SmallProducts<V, true>::run(args);
+    }
     if constexpr (HasHalf<V>) {
-      if (args.columns <= lanes / 2) return SmallProducts<typename V::Half>::run(args);
+      if (args.columns <= lanes / 2) return SmallProducts<typename V::Half, left_is_column_major>::run(args);
     }
     constexpr Index widest = V::max_vectors * lanes;
     // Each tile of rows crosses all whole strips of columns, so that a shallow product writes along its lines.
@@ -48,10 +51,11 @@ class SmallProducts {
     const auto each_tile = [&](Index last, auto which) TILEWRIGHT_LAMBDA {
       for (Index product = 0; product < args.count; ++product) {
         for (Index row = first_row; row < first_row + tiles * rows; row += rows) {
-          const float* left = args.left.data + product * args.left.matrix + row * args.left.row;
+          const float* left = args.left.data + product * args.left.matrix + row * (left_is_column_major ? 1 : args.left.row);
           Lookahead::Stream coming{reinterpret_cast<const std::byte*>(step > 0 ? left + rows * args.depth : left),
                                    step};
           for (Index at = column; at < column + strips * columns; at += columns) {
+            if constexpr (left_is_column_major) coming = down_the_columns(left + rows, args.left.row, (at - column) / columns);
             tile<rows, vectors>(args, left, args.right.data + product * args.right.matrix + at,
                                 args.to.data + product * args.to.matrix + row * args.to.row + at, last, which, coming);
           }
@@ -61,6 +65,13 @@ class SmallProducts {
     // The last vector moves back to overlap its neighbour, where it has one.
     if (vectors > 1 || args.columns >= lanes) return each_tile(columns - lanes, All{});
     if constexpr (vectors == 1) each_tile(0, V::part(columns));
+  }
+
+  /// The next lines of a column-major left side, whose columns the first few strips share.
+  TILEWRIGHT_INLINE static Lookahead::Stream down_the_columns(const float* end, Index pitch, Index strip) {
+    if (strip >= V::unrolled_steps) return {reinterpret_cast<const std::byte*>(end - 1), 0};
+    return {reinterpret_cast<const std::byte*>(end + cache_line / word_size + strip * pitch),
+            V::unrolled_steps * pitch * word_size};
   }
 
   /// Its last vector starts at column `last`, and has the lanes `which`.
@@ -81,10 +92,11 @@ class SmallProducts {
             v + 1 < vectors ? Float32<V>::load(right + v * lanes, All{}) : Float32<V>::load(right + last, which);
       });
       each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
-        const F value = V::splat(bases[r / shared][r % shared * args.left.row + step]);
+        const F value = V::splat(left_is_column_major ? left[r] : bases[r / shared][r % shared * args.left.row + step]);
         each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { sums[r][v] = add_product<V>(sums[r][v], value, values[v]); });
       });
       right += args.right.row;
+      if constexpr (left_is_column_major) left += args.left.row;
     };
     take_steps<V>(0, args.depth, take_step, [&]() TILEWRIGHT_LAMBDA {
       if constexpr (vectors == V::max_vectors) coming.fetch();
