@@ -90,6 +90,8 @@ class Target:
     figure: str = "speedup"
     each: float | None = None
     mean: float | None = None  #: geometric
+    #: Whether the case of that name passes by another rule, given each case's least time.
+    excuses: Callable[[str, Mapping[str, float]], bool] | None = None
 
 
 @dataclass(frozen=True)

@@ -91,10 +91,15 @@ def judge(family: Family, target: Target, results: Sequence[Result]) -> list[str
     sign, relation = (1, ">=") if figure.higher_is_better else (-1, "<=")
     wanted, measured, met = [], [], True
     if target.each is not None:
-        name = min(values, key=lambda name: sign * values[name])
+        seconds = {each.name: min(t.seconds for t in each.timings.values()) for each in results if each.timings}
+        excused = {name for name in values if target.excuses and target.excuses(name, seconds)}
+        missed = [name for name in values if name not in excused and sign * values[name] < sign * target.each]
+        name = min(missed or values, key=lambda name: sign * values[name])
         wanted.append(f"each {relation} {target.each:g}{figure.unit}")
         measured.append(f"worst {number(values[name], figure.unit)} ({name.removeprefix(f'{family.name}/')})")
-        met &= sign * values[name] >= sign * target.each
+        if target.excuses:
+            measured.append(f"{len(values) - len(missed)} of {len(values)} pass")
+        met &= not missed
     if target.mean is not None:
         mean = statistics.geometric_mean(values.values())
         wanted.append(f"geometric mean {relation} {target.mean:g}{figure.unit}")

@@ -41,6 +41,10 @@ def reference(case: Case, inputs: Mapping[str, Array]) -> Expected:
     return ..., result
 
 
+def copy_of(name: str, flat: Tensor) -> Case:
+    return Case(name, "copy", {"x": flat}, flat, lambda _, v: (..., v["x"]), ["memcpy"], tolerance=0)
+
+
 def cases() -> list[Case]:
     result = []
     volumes = itertools.product(((1, 64, 16, 56, 56), (2, 35, 9, 57, 61)), ("NDC1HWC0", "NDHWC", "NZ"))
@@ -51,7 +55,7 @@ def cases() -> list[Case]:
         name = f"layout/{'x'.join(map(str, shape))}/{SHORT[dtype]}/{layout.lower()}"
         # Padding makes the two sides differ in size. The copy reads and writes as much as they hold together.
         flat = Tensor(dtype, ((plain.size + stored.size) // 2,))
-        copy = Case(f"{name}/copy", "copy", {"x": flat}, flat, lambda _, v: (..., v["x"]), ["memcpy"], tolerance=0)
+        copy = copy_of(f"{name}/copy", flat)
         result.append(copy)
         for packs in (1, 0):
             sides = [(plain, "ND" if layout == "NZ" else "NCDHW"), (stored, layout)]

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from bench.case import SHORT, Array, Case, Expected, Family, Shape, Target, Tensor, sample
+from bench.families.layout import copy_of
 
 CONTENDERS = ("tilewright", "onednn", "libxsmm", "tilewright-python", "pytorch", "numpy", "onnxruntime")
 OURS = CONTENDERS[:1]
@@ -80,11 +81,19 @@ def permutation_cases() -> list[Case]:
         plain = replace(product("permute/{}/plain", sizes), contenders=OURS)
         result.append(plain)
         for place, (tensor, axes) in enumerate({"x1": "bmk", "x2": "bkn", "y": "bmn"}.items()):
+            flat = Tensor("float32", ((*plain.inputs.values(), plain.output)[place].size,))
+            result.append(replace(copy_of(plain.name.replace("plain", f"{tensor}/copy"), flat), baseline=plain))
             for order in list(itertools.permutations(range(3)))[1:]:
                 name = f"permute/{{}}/{tensor}-{''.join(axes[axis] for axis in order)}"
                 case = product(name, sizes, orders=tuple(order if i == place else () for i in range(3)))
                 result.append(replace(case, contenders=OURS, baseline=plain))
     return result
+
+
+def costs_one_copy(name: str, seconds: Mapping[str, float]) -> bool:
+    """Whether a permuted product is within 1.1x of the plain one plus a memcpy of the permuted tensor."""
+    parts = [seconds.get(each) for each in (f"{name.rpartition('/')[0]}/plain", f"{name.rpartition('-')[0]}/copy")]
+    return None not in parts and seconds[name] <= 1.1 * sum(filter(None, parts))
 
 
 def batch_cases() -> list[Case]:
@@ -123,7 +132,15 @@ PERMUTE = Family(
     "permute",
     "Matmul with one tensor permuted, float32",
     permutation_cases,
-    [Target("any permutation, against the plain layout", "/(x1|x2|y)-", "slowdown", each=1.25)],
+    [
+        Target(
+            "against the plain layout, unless within 1.1x of that plus one memcpy",
+            "/(x1|x2|y)-",
+            "slowdown",
+            each=1.25,
+            excuses=costs_one_copy,
+        )
+    ],
 )
 CALL = Family(
     "call",

@@ -86,7 +86,8 @@ struct Finishing {
 /// The same for int32 sums in whole vectors: (sums + bias) * scale, as float32 or float16.
 struct Dequantizing {
   [[nodiscard]] Dequantizing from(Index row, Index column, Index lanes) const {
-    return {epilogue.from(column), type, adds, vectors + divide(column, lanes).whole, row_starts, row_pitch, first_row + row};
+    return {epilogue.from(column), type, adds, vectors + divide(column, lanes).whole, row_starts, row_pitch,
+            first_row + row};
   }
 
   Epilogue epilogue;  ///< a scale, and at most a bias besides

@@ -161,8 +161,8 @@ void PackedLayer::prefetch(Index block, Index panel, PrefetchList& list) const {
 }
 
 // Each panel is used on all the rows at once, so the weight is read once per group while the next panel is on its way.
-void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows, Next next, const Destination* destination,
-                                  const std::function<void(const Piece&)>& take) const {
+void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows, Next next,
+                                  const Destination* destination, const std::function<void(const Piece&)>& take) const {
   constexpr Index tile_rows = 6;
   constexpr Index most_strip = 9 * tile_rows;
   constexpr Index unit = 4 * tile_rows;
@@ -186,7 +186,8 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
       const FloatRows corner = destination->rows.at(part.begin, columns.begin);
       for (std::size_t at = 0; static_cast<Index>(at) * kernels_.lanes < columns.size(); ++at)
         vectors[at] = reinterpret_cast<std::byte*>(corner.data + static_cast<Index>(at) * kernels_.lanes);
-      direct = {epilogue(columns.begin, {}), DType::f32, destination->adds, vectors.data(), nullptr, corner.pitch * word_size};
+      direct = {epilogue(columns.begin, {}), DType::f32, destination->adds, vectors.data(), nullptr,
+                corner.pitch * word_size};
     }
     PrefetchList list;
     run_product(
@@ -200,7 +201,7 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
          .sums_hold_all_rows = blocked,
          .totals = own + sums_size(rows),
          .lookahead = other != nullptr ? other : list.spread_over(0),
-.dequantizing = destination != nullptr ? &direct : nullptr},
+         .dequantizing = destination != nullptr ? &direct : nullptr},
         [&](Range strip, Index block) {
           const Index steps = panels_.steps(block);
           if (strip.begin == 0 && other == nullptr) {
@@ -230,7 +231,10 @@ Epilogue PackedLayer::epilogue(Index column, const Activation& activation) const
 }
 
 FinishArgs PackedLayer::finish_args(const Piece& piece, const Activation& activation) const {
-  return {piece.sums.data,   piece.sums.pitch,    is_int8(), epilogue(piece.columns.begin, activation), nullptr, 0, nullptr, 0,
+  return {piece.sums.data,   piece.sums.pitch,
+          is_int8(),         epilogue(piece.columns.begin, activation),
+          nullptr,           0,
+          nullptr,           0,
           piece.rows.size(), piece.columns.size()};
 }
 
@@ -244,7 +248,8 @@ void PackedLayer::finish(const Piece& piece, const Activation& activation, Float
   spoil_rows(piece, to);
 }
 
-void PackedLayer::multiply_into(const Crew& crew, LayerInput input, Index rows, Next next, FloatRows to, bool adds) const {
+void PackedLayer::multiply_into(const Crew& crew, LayerInput input, Index rows, Next next, FloatRows to,
+                                bool adds) const {
   const Destination destination{to, adds};
   const bool is_direct = is_int8() && outputs_ % kernels_.lanes == 0;
   const auto take = [&](const Piece& piece) {

@@ -33,10 +33,10 @@ bool is_tall(const MatmulProblem& problem, const Kernels& kernels) {
   const Index depth = problem.a.columns.extent();
   const Index columns = problem.b.columns.extent();
   const auto suits = [](const Matrices& each) { return each.dtype == DType::f32 && is_row_major(each); };
-  const bool can_prefetch = suits(problem.a) ? problem.a.rows.inner().stride == depth : reads_left_by_columns(problem, kernels);
+  const bool can_prefetch =
+      suits(problem.a) ? problem.a.rows.inner().stride == depth : reads_left_by_columns(problem, kernels);
   return can_prefetch && suits(problem.output) && problem.output.columns.extent() == columns &&
-         depth <= most_block_steps &&
-         problem.a.rows.extent() >= std::clamp(columns, thin_side + 1, enough_rows) &&
+         depth <= most_block_steps && problem.a.rows.extent() >= std::clamp(columns, thin_side + 1, enough_rows) &&
          columns <= level2_cache_size() / 4 / word_size / depth;
 }
 
@@ -88,7 +88,8 @@ class TallMatmul final : public Routine {
 
 std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const Kernels& kernels) {
   if (is_small(problem, kernels)) return plan_small_matmul(problem, kernels);
-  return is_tall(problem, kernels) ? std::make_unique<TallMatmul>(problem, kernels) : plan_blocked_matmul(problem, kernels);
+  return is_tall(problem, kernels) ? std::make_unique<TallMatmul>(problem, kernels)
+                                   : plan_blocked_matmul(problem, kernels);
 }
 
 std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels) {

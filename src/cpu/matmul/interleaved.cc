@@ -2,7 +2,9 @@
 // same tile of a group of products into separate matrices with vector transposes, and gives those to another routine.
 #include "core/check.h"
 #include "core/parallel.h"
+#include "cpu/dispatch.h"
 #include "cpu/matmul/algorithms.h"
+#include "cpu/panels.h"
 
 namespace tilewright::detail {
 namespace {
@@ -12,7 +14,7 @@ using Matrices = MatmulProblem::Matrices;
 
 constexpr Index least_group = 4;
 constexpr Index most_group = 16;
-constexpr Index most_staged_bytes = 800 << 10;
+constexpr Index most_staged_bytes = 600 << 10;
 constexpr Index row_unit = 24;
 constexpr Index column_unit = 32;
 
@@ -72,11 +74,19 @@ std::optional<Tile> tile_for(const MatmulProblem& problem) {
   return tile;
 }
 
+/// A tile has too few rows to pay for packing its right side, if the kernel can read that from the level 2 cache.
+bool needs_no_panels(const MatmulProblem& problem, Tile tile) {
+  const Index depth = problem.a.columns.extent();
+  return problem.a.dtype == DType::f32 && problem.b.dtype == DType::f32 && depth <= most_block_steps &&
+         tile.columns <= level2_cache_size() / 4 / word_size / depth;
+}
+
 /// An element that is used often may as well be fetched on its own, if staging it would leave only a narrow tile.
 bool gains(const MatmulProblem& problem, Tile tile) {
   constexpr Index often = 256;
   return is_interleaved(problem.output) ||
-         (is_interleaved(problem.a) && (problem.b.columns.extent() < often || tile.rows >= 4 * row_unit)) ||
+         (is_interleaved(problem.a) &&
+          (problem.b.columns.extent() < often || tile.rows >= 4 * row_unit || needs_no_panels(problem, tile))) ||
          (is_interleaved(problem.b) && (problem.a.rows.extent() < often || tile.columns >= 2 * column_unit));
 }
 
@@ -89,6 +99,7 @@ class InterleavedMatmul final : public Routine {
         whole_{problem.a.batch.extent(), problem.a.rows.extent(), problem.b.columns.extent()},
         tile_(tile),
         depth_(problem.a.columns.extent()) {
+    const auto plan = needs_no_panels(problem, tile) ? plan_small_matmul : plan_tiled_matmul;
     for (std::size_t index = 0; index < methods_.size(); ++index) {
       const auto side = [index](Index whole, Index most, int bit) {
         return (index >> bit & 1) != 0 ? whole % most : most;
@@ -96,7 +107,7 @@ class InterleavedMatmul final : public Routine {
       const Tile some{side(whole_.products, tile.products, 0), side(whole_.rows, tile.rows, 1),
                       side(whole_.columns, tile.columns, 2)};
       if (some.products == 0 || some.rows == 0 || some.columns == 0) continue;
-      methods_[index] = plan_tiled_matmul(problem_of(some, (index & 8) != 0), kernels);
+      methods_[index] = plan(problem_of(some, (index & 8) != 0), kernels);
       method_size_ = std::max(method_size_, methods_[index]->needs().total(1).most);
     }
     ScratchMap map;

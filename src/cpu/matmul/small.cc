@@ -143,9 +143,10 @@ class SmallMatmul final : public Routine {
                                          y.rows.inner().stride}
             : SmallArgs::Matrices<float>{reinterpret_cast<float*>(scratch + sums_at_), rows.size() * pitch_, pitch_};
     const std::byte* a = operands.data[a_operand];
-    kernel_({reads_columns_ ? SmallArgs::Matrices<const float>{reinterpret_cast<const float*>(a) + left.offset, left.stride, problem_.a.columns.inner().stride}
-        : as_floats(left_, a, problem_.a, left, rows.size(), depth_, scratch + left_at_,
-                       false, false),
+    kernel_({reads_columns_
+                 ? SmallArgs::Matrices<const float>{reinterpret_cast<const float*>(a) + left.offset, left.stride,
+                                                    problem_.a.columns.inner().stride}
+                 : as_floats(left_, a, problem_.a, left, rows.size(), depth_, scratch + left_at_, false, false),
              as_floats(right_, DenseWeight::data(operands), b, right, depth_, pitch_, scratch + right_at_, same_right,
                        rows_ >= band_unit),
              sums, count, rows.size(), depth_, columns_, reads_columns_});

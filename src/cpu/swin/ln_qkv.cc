@@ -126,7 +126,8 @@ class FusedLnQkv final : public Routine {
     const Index down = std::min(round_up(least, workers), std::max(least, is_packed ? tokens_ / strip : 1));
     const Index rows = round_up(ceil_div(tokens_, down), down > tile_rows * workers ? tile_rows : 1);
     const Index columns = 3 * channels_;
-    return share_out({rows, round_up(columns, panels_.width())}, {tokens_, columns}, {rows, panels_.width()}, 1, workers);
+    return share_out({rows, round_up(columns, panels_.width())}, {tokens_, columns}, {rows, panels_.width()}, 1,
+                     workers);
   }
 
   static MatrixPanels::Matrices weight_of(const TensorDesc& weight) {
@@ -157,13 +158,13 @@ class FusedLnQkv final : public Routine {
     };
     std::array<const float*, most_rows> sources;
     const Preparation preparation{normalize_,
-                            panels_.multiplier().group,
-                            {.gamma = vector(gamma_, gamma_operand, 0),
-                             .beta = vector(beta_, beta_operand, 1),
-                             .quant_scale = vector(quant_scale_, quant_scale_operand, 2),
-                             .quant_offset = vector(quant_offset_, quant_offset_operand, 3),
-                             .eps = static_cast<float>(config_.eps),
-                             .columns = channels_}};
+                                  panels_.multiplier().group,
+                                  {.gamma = vector(gamma_, gamma_operand, 0),
+                                   .beta = vector(beta_, beta_operand, 1),
+                                   .quant_scale = vector(quant_scale_, quant_scale_operand, 2),
+                                   .quant_offset = vector(quant_offset_, quant_offset_operand, 3),
+                                   .eps = static_cast<float>(config_.eps),
+                                   .columns = channels_}};
     const std::byte* x = task.operands.data[x_operand];
     const FloatRows rows{reinterpret_cast<float*>(task.scratch + task.map.rows), row_pitch_};
     const Index together = reads_in_place_ ? most_rows : band;
@@ -212,7 +213,8 @@ class FusedLnQkv final : public Routine {
     const Range next = overlap(shifted(task.tokens, task.tokens.size()), {0, tokens_});
     list.clear();
     if (is_first) {
-      windows_.for_each_run(next, [&](const TokenRun& run) { prefetch_tokens(x_, task.operands.data[x_operand], run, list); });
+      windows_.for_each_run(
+          next, [&](const TokenRun& run) { prefetch_tokens(x_, task.operands.data[x_operand], run, list); });
     }
     for_each_output(task.operands, next, columns, [&](Index, const Block& block) { list.add(block, narrow_.to_size); });
     return list.spread_over(ceil_div(task.tokens.size(), 6) * ceil_div(columns.size(), panels_.width()) *
@@ -222,7 +224,8 @@ class FusedLnQkv final : public Routine {
   /// `row_starts` receives one for each token.
   Dequantizing dequantizing(const Task& task, Range columns, const Epilogue& epilogue, Index* row_starts) const {
     outputs_[0].tokens.for_each_run(task.tokens, [&](Index first, const Run& run) {
-      for (Index at = 0; at < run.length; ++at) row_starts[first + at] = (run.offset + at * run.stride) * narrow_.to_size;
+      for (Index at = 0; at < run.length; ++at)
+        row_starts[first + at] = (run.offset + at * run.stride) * narrow_.to_size;
     });
     auto** places = reinterpret_cast<std::byte**>(task.scratch + task.map.places);
     std::byte** next = places;
@@ -240,7 +243,8 @@ class FusedLnQkv final : public Routine {
         bias_.read(task.operands.data[bias_operand], columns, scratch + map.bias),
         dequant_scale_.read_floats(task.operands.data[dequant_scale_operand], columns, scratch + map.scale)};
     std::array<Index, most_rows> row_starts;
-    const Dequantizing direct = dequantizes_ ? dequantizing(task, columns, epilogue, row_starts.data()) : Dequantizing{};
+    const Dequantizing direct =
+        dequantizes_ ? dequantizing(task, columns, epilogue, row_starts.data()) : Dequantizing{};
     run_product(
         {.panels = panels_,
          .source = {task.packed, task.operands.data[weight_operand], scratch + map.panels},
@@ -260,9 +264,9 @@ class FusedLnQkv final : public Routine {
               .steps = panels_.steps(block)};
         },
         [&](Range rows, Sums sums) {
-          for_each_output(task.operands, shifted(rows, task.tokens.begin), columns, [&](Index column, const Block& block) {
-            scatter_(sums.at(0, column), epilogue.from(column), block);
-          });
+          for_each_output(
+              task.operands, shifted(rows, task.tokens.begin), columns,
+              [&](Index column, const Block& block) { scatter_(sums.at(0, column), epilogue.from(column), block); });
         });
   }
 

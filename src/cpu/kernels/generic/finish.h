@@ -15,7 +15,8 @@ class Finish {
     if constexpr (std::is_same_v<To, Int32<V>>) {
       all_rows<true, false>(args);
     } else if constexpr (requantizes) {
-      epilogue.activation.kind == Activation::Kind::gelu ? all_rows<true, true, true>(args) : all_rows<true, true>(args);
+      epilogue.activation.kind == Activation::Kind::gelu ? all_rows<true, true, true>(args)
+                                                         : all_rows<true, true>(args);
     } else if (epilogue.offset != nullptr || args.addend != nullptr ||
                epilogue.activation.kind != Activation::Kind::none) {
       args.integer ? all_rows<true, true>(args) : all_rows<false, true>(args);
@@ -67,7 +68,9 @@ class Finish {
           }
           if constexpr (is_coarse_gelu) {
             coarse_gelu<V>(values);
-          } else if constexpr (rich) { activate<V>(values, args.epilogue.activation);}
+          } else if constexpr (rich) {
+            activate<V>(values, args.epilogue.activation);
+          }
           each_of<n>([&](int i) TILEWRIGHT_LAMBDA {
             using Lanes = std::conditional_t<std::is_same_v<To, Int32<V>>, I, F>;
             const F value = requantizes ? V::fma(values[i], quant_scale, quant_offset) : values[i];
@@ -135,10 +138,12 @@ TILEWRIGHT_INLINE void dequantize_tile(const typename V::U (&sums)[rows][vectors
   Index row_starts[rows];
   each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
     const Index row = how.first_row + first_row + r;
-    row_starts[r] = how.row_starts != nullptr ? how.row_starts[row] : row * how.row_pitch; });
+    row_starts[r] = how.row_starts != nullptr ? how.row_starts[row] : row * how.row_pitch;
+  });
   const auto each_result = [&](const auto& store) TILEWRIGHT_LAMBDA {
     each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
-      const auto term = as<typename V::U>(bias != nullptr ? Int32<V>::load(bias + v * V::lanes, All{}) : typename V::I{});
+      const auto term =
+          as<typename V::U>(bias != nullptr ? Int32<V>::load(bias + v * V::lanes, All{}) : typename V::I{});
       const F factor = Float32<V>::load(scale + v * V::lanes, All{});
       std::byte* to = starts[v];
       each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
@@ -146,7 +151,8 @@ TILEWRIGHT_INLINE void dequantize_tile(const typename V::U (&sums)[rows][vectors
       });
     });
   };
-  if (how.type == DType::f16) return each_result([](void* to, F value) TILEWRIGHT_LAMBDA { V::store_f16(to, value, All{}); });
+  if (how.type == DType::f16)
+    return each_result([](void* to, F value) TILEWRIGHT_LAMBDA { V::store_f16(to, value, All{}); });
   if (how.adds) {
     return each_result([](void* to, F value) TILEWRIGHT_LAMBDA {
       Float32<V>::store(static_cast<float*>(to), value + Float32<V>::load(static_cast<float*>(to), All{}), All{});

@@ -74,7 +74,8 @@ TILEWRIGHT_INLINE void coarse_gelu(typename V::F (&x)[n]) {
   typename V::F left[n];
   typename V::F tail[n];
   each_of<n>([&](int i) TILEWRIGHT_LAMBDA { left[i] = V::max(V::splat(-5), negative_magnitude<V>(x[i])); });
-  polynomial<V>(left, tail, 0.917004526F, 0.0914958343F, -0.0317140073F, 0.00111343246F, 0.00194128545F, 0.000191131665F);
+  polynomial<V>(left, tail, 0.917004526F, 0.0914958343F, -0.0317140073F, 0.00111343246F, 0.00194128545F,
+                0.000191131665F);
   each_of<3 * n>([&](int i) TILEWRIGHT_LAMBDA { tail[i % n] *= tail[i % n]; });
   each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] = V::fma(left[i], tail[i], V::max(V::splat(0), x[i])); });
 }

@@ -112,7 +112,8 @@ class Normalize {
       // Where the spread is small beside the mean, that difference cancels, and the gain would magnify the error of the
       // mean. Such rows are measured again, from that mean, and so are those whose squares overflow.
       const auto wide = (probe * probe <= variance) & (variance * 0 == 0);
-      if (args.centres && V::sum(wide ? F{} : V::splat(1)) > 0) variance = measure_again(args.columns, band, wide, variance);
+      if (args.centres && V::sum(wide ? F{} : V::splat(1)) > 0)
+        variance = measure_again(args.columns, band, wide, variance);
       const F gain = 1 / V::sqrt(args.eps_is_least ? V::max(V::splat(args.eps), variance) : variance + args.eps);
       Float32<V>::store(band.gain, gain, All{});
       probe = variance * gain;

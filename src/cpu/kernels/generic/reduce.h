@@ -16,7 +16,8 @@ TILEWRIGHT_INLINE auto first_lanes(Index count) {
   return lane < static_cast<int>(count);
 }
 
-/// Joins each lane with the one `step` away: those of `a` where the lane's number lacks that bit, and else those of `b`.
+/// Joins each lane with the one `step` away: those of `a` where the lane's number lacks that bit, and else those of
+/// `b`.
 template <int step, class F, class Join, int... lane>
 TILEWRIGHT_INLINE F fold_pair(F a, F b, const Join& join, std::integer_sequence<int, lane...> /*lanes*/) {
   constexpr int lanes = sizeof...(lane);

@@ -51,11 +51,13 @@ class SmallProducts {
     const auto each_tile = [&](Index last, auto which) TILEWRIGHT_LAMBDA {
       for (Index product = 0; product < args.count; ++product) {
         for (Index row = first_row; row < first_row + tiles * rows; row += rows) {
-          const float* left = args.left.data + product * args.left.matrix + row * (left_is_column_major ? 1 : args.left.row);
+          const float* left =
+              args.left.data + product * args.left.matrix + row * (left_is_column_major ? 1 : args.left.row);
           Lookahead::Stream coming{reinterpret_cast<const std::byte*>(step > 0 ? left + rows * args.depth : left),
                                    step};
           for (Index at = column; at < column + strips * columns; at += columns) {
-            if constexpr (left_is_column_major) coming = down_the_columns(left + rows, args.left.row, (at - column) / columns);
+            if constexpr (left_is_column_major)
+              coming = down_the_columns(left + rows, args.left.row, (at - column) / columns);
             tile<rows, vectors>(args, left, args.right.data + product * args.right.matrix + at,
                                 args.to.data + product * args.to.matrix + row * args.to.row + at, last, which, coming);
           }
