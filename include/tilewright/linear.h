@@ -34,7 +34,8 @@ class Linear : public Plan {
   void run(const LinearArgs& args, const Threads& threads = {}) const;
 };
 
-/// output = second(activation(first(x))) + residual. The hidden values exist only for a few rows at a time.
+/// output = second(activation(first(x))) + residual. The hidden values exist only for a few rows at a time. Where
+/// they are rounded to int8, a GELU is first computed to within 1.5e-6.
 struct MlpConfig {
   TensorDesc x{};
   Layer first{};

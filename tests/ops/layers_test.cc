@@ -1,5 +1,6 @@
 // The plans for 2-D convolution, resampling and the pointwise operators, on their own. Random graphs cover their shapes
 // and strides.
+#include <algorithm>
 #include <cmath>
 
 #include "reference/activation.h"
@@ -134,6 +135,36 @@ TEST(ChannelNorm, LongRowsAndLargeMeans) {
     ChannelNorm({.input = x.desc(), .output = y.desc(), .rms = rms}).run({.input = x.view(), .output = y.view()});
     EXPECT_TRUE(close(y.read(), normalize_along(x.read(), 1, rms, 1e-5), tolerance(f32)));
   }
+}
+
+// Rows whose mean is large beside their spread are measured a second time. The last kind overflows a sum of squares.
+TEST(ChannelNorm, EachRowIsRightWhateverItsNeighboursAre) {
+  for_each_seed(12, [](Random& random) {
+    const std::int64_t rows = 37, channels = random.pick({5, 96, 100, 2100});
+    Array values = random.reals({rows, channels});
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const double mean = random.pick({0.0, 0.5, 0.58, 0.7, -3.0, 1e4, 1e19}), spread = mean > 1e9 ? 1e17 : 1;
+      for (std::int64_t at = row * channels; at < (row + 1) * channels; ++at) values[at] = values[at] * spread + mean;
+    }
+    const TestTensor x(f32, values), y(x.desc());
+    const Array given = x.read(), expected = normalize_along(given, 1, false, 1e-5);
+    const auto row_of = [&](const Array& all, std::int64_t row) {
+      Array one({1, channels});
+      std::copy_n(all.values.begin() + row * channels, channels, one.values.begin());
+      return one;
+    };
+    for_each_isa([&](Isa isa) {
+      ChannelNorm({.input = x.desc(), .output = y.desc(), .isa = isa}).run({.input = x.view(), .output = y.view()});
+      const Array together = y.read();
+      for (std::int64_t row = 0; row < rows; ++row) {
+        const TestTensor alone(f32, row_of(given, row));
+        ChannelNorm({.input = alone.desc(), .output = alone.desc(), .isa = isa})
+            .run({.input = alone.view(), .output = alone.view()});
+        EXPECT_TRUE(close(alone.read(), row_of(expected, row), 1e-6));
+        EXPECT_TRUE(equal(row_of(together, row), alone.read()));
+      }
+    });
+  });
 }
 
 TEST(ChannelSoftmax, LargeAndNonFiniteValues) {

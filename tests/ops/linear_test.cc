@@ -1,7 +1,9 @@
 #include "tilewright/linear.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "reference/activation.h"
 #include "support/compare.h"
 #include "support/differential.h"
 #include "support/problems/layer.h"
@@ -67,6 +69,44 @@ TEST(Linear, Int8GivesNanForARowWithAnInfinity) {
     Linear({.x = x.desc(), .layer = layer.pack(isa), .output = y.desc()}).run({.x = x.view(), .output = y.view()});
     EXPECT_TRUE(std::isnan(y.read()[0]) && std::isfinite(y.read()[1]) && std::isnan(y.read()[2]));
   });
+}
+
+// The first layer spreads whole numbers over about -8 to 8, and the second returns the levels that it was given.
+TEST(Mlp, Int8RoundsGeluToTheNearestLevelUnlessATieIsWithin2Millionths) {
+  constexpr std::int64_t width = 70;
+  Random random(3);
+  Array numbers({255, 1}), identity({width, width});
+  for (std::int64_t row = 0; row < 255; ++row) numbers[row] = static_cast<double>(row - 127);
+  for (std::int64_t column = 0; column < width; ++column) identity.at({column, column}) = 1;
+  const TestTensor x(f32, numbers), y(TensorDesc(f32, {255, width})), spread(i8, Array({width, 1}, 1));
+  const TestTensor keep(i8, identity), one(f32, Array({1}, 1)), zero(f32, Array({1}));
+  const TestTensor steps(f32, random.reals({width}, 0.01, 0.064)), ones(f32, Array({width}, 1)),
+      zeros(f32, Array({width}));
+  const Array step = steps.read();
+  for (const double levels : {16, 700, 30000}) {
+    const TestTensor scales(f32, Array({width}, levels));
+    for_each_isa([&](Isa isa) {
+      const Layer first({.weight = spread.view(),
+                         .quant_scale = one.view(),
+                         .quant_offset = zero.view(),
+                         .dequant_scale = steps.view(),
+                         .isa = isa});
+      const Layer second({.weight = keep.view(),
+                          .quant_scale = scales.view(),
+                          .quant_offset = zeros.view(),
+                          .dequant_scale = ones.view(),
+                          .isa = isa});
+      Mlp({.x = x.desc(), .first = first, .second = second, .output = y.desc()})
+          .run({.x = x.view(), .output = y.view()});
+      const Array got = y.read();
+      double worst = 0;
+      for (std::int64_t at = 0; at < got.size(); ++at) {
+        const double exact = reference::activate(numbers[at / width] * step[at % width], Activation::Kind::gelu);
+        worst = std::max(worst, std::abs(got[at] - std::clamp(exact * levels, -128.0, 127.0)));
+      }
+      EXPECT_LE(worst, 0.5 + 2e-6 * levels);
+    });
+  }
 }
 
 TEST(Layer, IsASnapshotThatPlansKeep) {

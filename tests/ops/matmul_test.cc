@@ -3,6 +3,7 @@
 #include "support/problems/matmul.h"
 
 #include "cpu/matmul/algorithms.h"
+#include "reference/matmul.h"
 #include "support/compare.h"
 #include "support/differential.h"
 #include "support/refusal.h"
@@ -66,6 +67,18 @@ TEST(Matmul, ManyRowsWithASmallRightSide) {
     const std::int64_t depth = random.extent(random.pick({12, 130}));
     const ProductSize size{random.integer(65, 400), depth, random.extent(std::min<std::int64_t>(300, 4000 / depth))};
     return matmul_problem(random, draw_matmul_spec(random, size, 1));
+  });
+}
+
+// Columns 1024 apart fall in one cache set, and are copied for narrow tiles.
+TEST(Matmul, TransposedLeftSide) {
+  for_each_seed(40, [](Random& random) {
+    const std::int64_t rows = random.extent(300), depth = random.extent(70), columns = random.extent(80);
+    const std::int64_t pitch = random.pick({rows, rows + 3, std::int64_t{1024}});
+    const Array left = random.integers({2, rows, depth}, -9, 9), right = random.integers({2, depth, columns}, -9, 9);
+    TestTensor a(TensorDesc(f32, {2, rows, depth}, {depth * pitch, 1, pitch}));
+    a.write(left);
+    expect_product(a, TestTensor(f32, right), f32, reference::matmul(left, right));
   });
 }
 

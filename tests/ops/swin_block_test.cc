@@ -56,8 +56,7 @@ TEST(SwinBlock, Int8GivesTheBitsOfItsSeparateOperators) {
     std::vector<TestLayer> layers = draw_block_layers(random, spec);
     layers[0] = TestLayer(random, i8, channels, 3 * channels, true);
     const TestTensor x(f32, random.reals({spec.batch, reference::element_count(spec.windows.size), channels}));
-    const TestTensor whole(x.desc()), mixed(x.desc()), y(x.desc()),
-        hidden(TensorDesc(f32, {spec.batch, x.desc().shape[1], spec.hidden}));
+    const TestTensor whole(x.desc()), mixed(x.desc()), y(x.desc());
     for_each_isa([&](Isa isa) {
       const Config block = config_of(layers, spec, x.desc(), isa);
       SwinBlock(block).run({.x = x.view(), .output = whole.view()});
@@ -90,8 +89,8 @@ TEST(SwinBlock, Int8GivesTheBitsOfItsSeparateOperators) {
           {front.q, front.q, front.q, {}, x.desc(), block.size, block.window, block.shift, {}, block.roll_first, isa})
           .run({q.view(), k.view(), v.view(), {}, mixed.view()});
       Linear({x.desc(), block.projection, x.desc(), x.desc()}).run({mixed.view(), x.view(), y.view()});
-      Linear({x.desc(), block.first, {}, hidden.desc(), block.activation}).run({y.view(), {}, hidden.view()});
-      Linear({hidden.desc(), block.second, x.desc(), x.desc()}).run({hidden.view(), y.view(), y.view()});
+      Mlp({x.desc(), block.first, block.second, x.desc(), x.desc(), block.activation})
+          .run({y.view(), y.view(), y.view()});
       EXPECT_TRUE(equal(whole.read(), y.read()));
     });
   });

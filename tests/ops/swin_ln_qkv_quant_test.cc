@@ -38,6 +38,22 @@ TEST(SwinLnQkvQuant, ModelShapes) {
   });
 }
 
+// The multiply kernel writes such heads itself. The last shape sums in two blocks.
+TEST(SwinLnQkvQuant, DenseHeadsOfWholeVectors) {
+  const auto check = [](Random& random, const SwinShape& shape) {
+    SwinInputs inputs = draw_swin_inputs(random, shape);
+    if (random.one_in(3)) inputs.x[random.integer(0, inputs.x.size() - 1)] = NAN;
+    check_problem(swin_problem(random, inputs, random.pick({f32, f16})), random);
+  };
+  for_each_seed(30, [&](Random& random) {
+    SwinShape shape = draw_small_swin(random);
+    shape.head_size = random.pick({16, 32, 48});
+    check(random, shape);
+  });
+  Random random(1);
+  check(random, {1, 65, 32, {{1, 3}, {1, 2}}});
+}
+
 TEST(SwinLnQkv, SmallShapes) {
   check_problems(150, [](Random& random) { return swin_ln_qkv_problem(random, draw_small_swin(random)); });
 }
