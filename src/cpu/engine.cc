@@ -2,6 +2,13 @@
 
 namespace tilewright::detail {
 
+Dequantizing dequantizing_rows(const Epilogue& epilogue, DType type, std::byte* corner, Index pitch, Index columns,
+                               Index lanes, std::byte** vectors) {
+  const Index size = size_of(type);
+  for (Index at = 0; at * lanes < columns; ++at) vectors[at] = corner + at * lanes * size;
+  return {.epilogue = epilogue, .type = type, .vectors = vectors, .row_pitch = pitch * size};
+}
+
 TaskShape share_out(TaskShape shape, TaskShape whole, TaskShape unit, Index batch, int workers) {
   // With this many tasks each, workers that end one task apart lose little.
   constexpr Index plenty = 12;

@@ -71,6 +71,10 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
   }
 }
 
+/// For row-major results, `pitch` elements from row to row. `vectors` receives an entry for each vector of the columns.
+Dequantizing dequantizing_rows(const Epilogue& epilogue, DType type, std::byte* corner, Index pitch, Index columns,
+                               Index lanes, std::byte** vectors);
+
 /// A pitch of at least `words` that keeps rows on cache lines and in different cache sets.
 constexpr Index spread_pitch(Index words) {
   constexpr Index line = cache_line / word_size;

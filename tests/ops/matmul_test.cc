@@ -70,6 +70,16 @@ TEST(Matmul, ManyRowsWithASmallRightSide) {
   });
 }
 
+// The multiply kernel scales and stores these itself. The deepest are summed in two blocks.
+TEST(Matmul, Int8ScaledToRowsOfWholeVectors) {
+  check_problems(40, [](Random& random) {
+    const std::int64_t depth = random.one_in(8) ? 2100 : random.extent(100), columns = 16 * random.integer(1, 9);
+    const std::optional<DType> bias = random.one_in(2) ? std::optional(i32) : std::nullopt;
+    return matmul_problem(random,
+                          {{random.extent(70), depth}, {depth, columns}, {i8, i8, bias, f32, random.pick({f32, f16})}});
+  });
+}
+
 // Columns 1024 apart fall in one cache set, and are copied for narrow tiles.
 TEST(Matmul, TransposedLeftSide) {
   for_each_seed(40, [](Random& random) {

@@ -184,10 +184,9 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
     Dequantizing direct{};
     if (destination != nullptr) {
       const FloatRows corner = destination->rows.at(part.begin, columns.begin);
-      for (std::size_t at = 0; static_cast<Index>(at) * kernels_.lanes < columns.size(); ++at)
-        vectors[at] = reinterpret_cast<std::byte*>(corner.data + static_cast<Index>(at) * kernels_.lanes);
-      direct = {epilogue(columns.begin, {}), DType::f32, destination->adds, vectors.data(), nullptr,
-                corner.pitch * word_size};
+      direct = dequantizing_rows(epilogue(columns.begin, {}), DType::f32, reinterpret_cast<std::byte*>(corner.data),
+                                 corner.pitch, columns.size(), kernels_.lanes, vectors.data());
+      direct.adds = destination->adds;
     }
     PrefetchList list;
     run_product(

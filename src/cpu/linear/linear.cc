@@ -31,6 +31,9 @@ class LinearRoutine final : public Routine {
         widen_residual_(last_.kernels(), problem.residual.value_or(problem.output).dtype, DType::f32),
         narrow_(last_.kernels(), DType::f32, problem.output.dtype),
         pitch_(spread_pitch(front_.inputs())),
+        writes_directly_(problem.output.dtype == DType::f32 && output_.rows.is_plain() &&
+                         output_.channels.inner().stride == 1 && !problem.residual &&
+                         (problem.first || problem.activation.kind == Activation::Kind::none)),
         needs_{buffers(least_rows).size, buffers(most_rows).size} {}
 
   [[nodiscard]] std::string_view name() const override { return "fused"; }
@@ -77,6 +80,10 @@ class LinearRoutine final : public Routine {
     if (problem_.first)
       input = front_.feed(crew, input, rows, problem_.activation, last_, shared + map.hidden, nullptr);
 
+    if (writes_directly_) {
+      const FloatRows to{reinterpret_cast<float*>(operands.data[output_operand]), output_.rows.inner().stride};
+      return last_.multiply_into(crew, input, rows, {}, to.at(group.begin), false);
+    }
     last_.multiply(crew, input, rows, {}, [&](const PackedLayer::Piece& piece) {
       const Range place = shifted(piece.rows, group.begin);
       FloatRows addend{nullptr, widest_panel};
@@ -103,6 +110,7 @@ class LinearRoutine final : public Routine {
   Converter widen_residual_;
   Converter narrow_;
   Index pitch_;
+  bool writes_directly_;
   ScratchNeeds needs_;
 };
 

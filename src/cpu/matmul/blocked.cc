@@ -48,6 +48,9 @@ class BlockedMatmul final : public Routine {
         rounds_in_kernel_(problem.output.dtype == panels_.multiplier().rounded_type && !sums_in_output_ &&
                           is_row_major(problem.output) && !problem.bias && !problem.scale &&
                           !panels_.long_sum().has_laps()),
+        dequantizes_(problem.a.dtype == DType::i8 && problem.scale && is_row_major(problem.output) &&
+                     (problem.output.dtype == DType::f32 || problem.output.dtype == DType::f16) &&
+                     whole_.columns % kernels.lanes == 0),
         work_(static_cast<double>(whole_.rows + 4) * static_cast<double>(panels_.blocks() * panels_.block_steps() + 4) *
               static_cast<double>(ceil_div(whole_.columns, kernels.lanes))) {
     const Index pitch = panels_.pitch_in_place();
@@ -110,7 +113,7 @@ class BlockedMatmul final : public Routine {
 
  private:
   struct Buffers {
-    Index left, panels, sums, sums_pitch, totals, vectors, size;
+    Index left, panels, sums, sums_pitch, totals, vectors, places, size;
   };
 
   struct Part {
@@ -126,7 +129,7 @@ class BlockedMatmul final : public Routine {
     // Rows that fall in one cache set are worth copying if narrow panels read them again and again.
     constexpr Index narrow_panel = 32;
     const bool collides =
-        pitch * left_.from_size % 2048 == 0 && whole_.columns > panels_.width() && panels_.width() <= narrow_panel;
+        rows_collide(pitch * left_.from_size) && whole_.columns > panels_.width() && panels_.width() <= narrow_panel;
     return a.dtype == panels_.multiplier().left_type && a.rows.is_plain() && a.columns.inner().stride == 1 &&
            a.columns.extent() > 0 && a.columns.extent() % group == 0 && (whole_.rows == 1 || pitch % group == 0) &&
            !collides;
@@ -143,6 +146,7 @@ class BlockedMatmul final : public Routine {
             .sums_pitch = pitch,
             .totals = map.add(panels_.long_sum().totals_size(shape.rows * shape.columns)),
             .vectors = map.add(2 * shape.columns * word_size),
+            .places = map.add(dequantizes_ ? shape.columns / panels_.lanes() * Index{sizeof(std::byte*)} : 0),
             .size = map.size()};
   }
 
@@ -212,6 +216,13 @@ class BlockedMatmul final : public Routine {
     const Index pitch = output.row_axis.inner().stride;
     const Sums sums = sums_in_output_ ? Sums{output.data, pitch}.at(part.rows.begin, output.columns.begin)
                                       : Sums{scratch + map.sums, map.sums_pitch};
+    Dequantizing direct{};
+    if (dequantizes_) {
+      const Index size = size_of(problem_.output.dtype);
+      direct = dequantizing_rows(
+          epilogue, problem_.output.dtype, output.data + (part.rows.begin * pitch + output.columns.begin) * size, pitch,
+          part.columns.size(), panels_.lanes(), reinterpret_cast<std::byte**>(scratch + map.places));
+    }
     PrefetchList coming;
     run_product(
         {.panels = panels_,
@@ -227,7 +238,8 @@ class BlockedMatmul final : public Routine {
          .rounded = rounds_in_kernel_
                         ? reinterpret_cast<std::uint16_t*>(output.data) + part.rows.begin * pitch + output.columns.begin
                         : nullptr,
-         .rounded_pitch = pitch},
+         .rounded_pitch = pitch,
+         .dequantizing = dequantizes_ ? &direct : nullptr},
         [&](Range rows, Index block) {
           if (next_part) list_coming(operands, source, part, *next_part, rows, block, coming);
           return gather(left.part(rows, panels_.depth_of(block)), panels_.steps(block), scratch + map.left);
@@ -247,7 +259,8 @@ class BlockedMatmul final : public Routine {
   bool left_in_place_;
   bool sums_in_output_;
   bool rounds_in_kernel_;
-  double work_;  // vector operations in one product
+  bool dequantizes_;  // in the kernel too
+  double work_;       // vector operations in one product
   Index weight_pitch_ = 0;
   double caches_filled_ = 0;  // by the inputs, if prefetching them could pay
   Index tile_lanes_;          // multiplies in one step of a full register tile

@@ -28,13 +28,10 @@ bool is_row_major_float(const Matrices& layout) {
   return layout.dtype == DType::f32 && layout.columns.inner().stride == 1;
 }
 
-/// Whether rows at this pitch fall in very few sets of the level 1 cache.
-bool collide(Index pitch) { return pitch * word_size % 2048 == 0; }
-
 /// Whole vectors are faster to load and store, and dense rows are faster to convert.
 Index pitch_for(Index columns, Index lanes) {
   const Index pitch = columns > lanes ? round_up(columns, lanes) : columns;
-  return collide(pitch) ? pitch + cache_line / word_size : pitch;
+  return rows_collide(pitch * word_size) ? pitch + cache_line / word_size : pitch;
 }
 
 Index band_for(const MatmulProblem& problem, Index pitch, Index lanes) {
@@ -105,7 +102,7 @@ class SmallMatmul final : public Routine {
   static SmallArgs::Matrices<const float> as_floats(const Converter& widen, const std::byte* data,
                                                     const Matrices& layout, Run matrices, Index rows, Index pitch,
                                                     std::byte* buffer, bool held, bool is_reread) {
-    const bool collides = is_reread && rows > 8 && collide(layout.rows.inner().stride);
+    const bool collides = is_reread && rows > 8 && rows_collide(layout.rows.inner().stride * word_size);
     if (is_row_major_float(layout) && !collides) {
       return {reinterpret_cast<const float*>(data) + matrices.offset, matrices.stride, layout.rows.inner().stride};
     }
