@@ -35,7 +35,7 @@ class Linear : public Plan {
 };
 
 /// output = second(activation(first(x))) + residual. The hidden values exist only for a few rows at a time. Where
-/// they are rounded to int8, a GELU is first computed to within 1.5e-6.
+/// they are rounded to int8, a GELU is first computed to within 2e-6.
 struct MlpConfig {
   TensorDesc x{};
   Layer first{};

@@ -30,7 +30,7 @@ struct SwinVersion2 {
 ///   output = y + second(activation(first(y)))
 ///
 /// `qkv` and `first` carry the block's two LayerNorms. Each layer may be float or int8; attention and the residuals
-/// are float32. The plan keeps the layers, and runs on their instruction set.
+/// are float32, and the last two layers are an Mlp. The plan keeps the layers, and runs on their instruction set.
 struct SwinBlockConfig {
   TensorDesc x{};                    ///< a map of H channels. Every tensor may be of any float type
   Layer qkv{};                       ///< from H to 3H, in the order of SwinLnQkvQuant

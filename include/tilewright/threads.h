@@ -29,7 +29,7 @@ struct Stream {
   void* handle = nullptr;
 };
 
-/// The threads that one call may use. They never change the bits of a result.
+/// The threads that one call may use. They never change the bits of a result, other than a NaN's.
 class Threads {
  public:
   /// num_threads() threads.

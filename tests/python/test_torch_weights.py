@@ -160,6 +160,22 @@ def test_a_frozen_model_reads_no_weight_to_check_it(build, x, wrap, monkeypatch)
     assert_same(call(x), model(x))
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_weight_cut_to_its_first_channels_is_noticed(freeze, in_place):
+    model = randomized(nn.Sequential(nn.Conv3d(16, 16, 3, bias=False)))
+    fast, x = tw.torch.optimize(model, freeze=freeze), torch.randn(1, 16, 8, 8, 8)
+    with torch.no_grad():
+        for _ in range(4):
+            fast(x)
+        for layer in (model[0], fast[0]):
+            if in_place:
+                layer.weight.data = layer.weight.data[:8]
+            else:
+                layer.weight = nn.Parameter(layer.weight[:8])
+        assert_same(fast(x), model(x))
+
+
 def test_a_dropped_frozen_model_is_freed():
     fast = check(SmallUNet(), X, freeze=True)
     weight = weakref.ref(fast.down[0].weight.untyped_storage())

@@ -67,7 +67,7 @@ TILEWRIGHT_INLINE void gelu(typename V::F (&x)[n]) {
   each_of<n>([&](int i) TILEWRIGHT_LAMBDA { x[i] *= x[i] < 0 ? tail[i] : 1 - tail[i]; });
 }
 
-/// For results that are then rounded to 8 bits: within 1.5e-6, in half the instructions. The eighth root of the tail is
+/// For results that are then rounded to 8 bits: within 2e-6, in half the instructions. The eighth root of the tail is
 /// close to a polynomial too.
 template <class V, int n>
 TILEWRIGHT_INLINE void coarse_gelu(typename V::F (&x)[n]) {
