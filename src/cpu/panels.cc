@@ -132,7 +132,7 @@ std::byte* Panels::pack_steps(const Block& from, std::byte* to) const {
 
 Panels::Cuts MatrixPanels::cut(const Multiplier& multiplier, const Matrices& matrices) {
   const Index steps = steps_for(matrices.depth.extent(), multiplier);
-  const Index block_steps = std::min(steps, even_piece(steps, most_block_steps, cache_line / word_size));
+  const Index block_steps = block_steps_for(steps);
   return {matrices.batch.extent(), matrices.columns.extent(), ceil_div(steps, block_steps), block_steps};
 }
 

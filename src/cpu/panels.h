@@ -16,6 +16,11 @@ namespace tilewright::detail {
 /// Longer blocks would pass over the sums less often, but push a tile's left rows out of the level 1 cache.
 inline constexpr Index most_block_steps = 512;
 
+/// The steps in each block of a matrix but the last.
+constexpr Index block_steps_for(Index steps) {
+  return std::min(steps, even_piece(steps, most_block_steps, cache_line / word_size));
+}
+
 /// Where a run finds the panels.
 struct PanelSource {
   const std::byte* packed;  ///< all of them, or null ...

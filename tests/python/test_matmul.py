@@ -40,6 +40,20 @@ def test_tall_products_need_no_panels(rng, sides):
     np.testing.assert_array_equal(tw.matmul(a, tw.constant(b), bias=bias), tw.matmul(a, b, bias=bias))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("sides", [(1, 5, 3, 1027), (2, 13, 577, 261), (1, 24, 1024, 600), (1, 7, 33001, 256)])
+def test_flat_products_give_the_bits_of_panels(rng, sides, dtype):
+    batch, m, k, n = sides
+    a, b, bias = draw(rng, (batch, m, k), dtype), draw(rng, (batch, k, n), dtype), draw(rng, n)
+    assert tw._core._describe_plan(tw.matmul, {"a": a, "b": b})["algorithm"] == "flat"
+    got = tw.matmul(a, b, bias=bias)
+    assert_close(got, reference.matmul(a, b, bias), dtype)
+    np.testing.assert_array_equal(tw.matmul(a, tw.constant(b), bias=bias), got)
+    wider = np.full((batch, m, n + 3), 7, dtype)
+    tw.matmul(scatter(rng, a), b, bias=bias, out=wider[..., :n])
+    np.testing.assert_array_equal(wider, np.concatenate([got, np.full((batch, m, 3), 7, dtype)], -1))
+
+
 def test_mixed_floats_give_float32(rng):
     a, b = draw(rng, (5, 9), "float16"), draw(rng, (9, 7), "bfloat16")
     assert_close(tw.matmul(a, b), reference.matmul(a, b), "float32")

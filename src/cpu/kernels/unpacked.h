@@ -25,10 +25,7 @@ struct SmallArgs {
 };
 using SmallKernel = void (*)(const SmallArgs&);
 
-/// ThinKernels::across adds up this many steps at a time, which keeps its reads of memory close together.
-inline constexpr Index thin_steps = 16;
-
-/// sums = few @ many, or sums += that, where `many` is read once in its own type. Rows of sums have whole vectors.
+/// sums = few @ many, or sums += that, where `many` is read once in its own type.
 struct ThinArgs {
   const float* few;
   Index few_pitch;
@@ -40,10 +37,14 @@ struct ThinArgs {
   Index depth;
   Index columns;
   bool accumulate;
+  // The rest is for ThinKernels::across, and does not change the results.
+  Index steps;     ///< so many rows of `many` are read side by side ...
+  float* running;  ///< ... and the sums wait here in between, in rows of whole vectors
+  Index running_pitch;
 };
 
 struct ThinKernels {
-  void (*across)(const ThinArgs&);  ///< `many` is row-major
+  void (*across)(const ThinArgs&);  ///< `many` is row-major. It gives the bits of a float32 Multiplier
   void (*along)(const ThinArgs&);   ///< `many` is column-major
 };
 

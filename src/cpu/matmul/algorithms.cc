@@ -63,13 +63,24 @@ bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
          rows <= most_widened / (depth * vectors);
 }
 
-/// Its weight packs into panels, as for fewer rows, so that those plans can share it. Both ways give the same bits.
-class TallMatmul final : public Routine {
- public:
-  TallMatmul(const MatmulProblem& problem, const Kernels& kernels)
-      : plain_(plan_small_matmul(problem, kernels)), packed_(plan_blocked_matmul(problem, kernels)) {}
+/// Whether its rows are so few that packing a row-major right side would take about as long as multiplying by it.
+bool is_flat(const MatmulProblem& problem, const Kernels& kernels) {
+  constexpr Index most_rows = 24;
+  // The engine reads narrower float32 rows in place too, and they lie close enough together.
+  const Index least_columns = problem.b.dtype == DType::f32 ? 256 : most_rows + 1;
+  return problem.a.rows.extent() <= most_rows && problem.b.columns.extent() >= least_columns &&
+         is_row_major(problem.b) && multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group == 1;
+}
 
-  [[nodiscard]] std::string_view name() const override { return "tall"; }
+/// Reads a weight where it lies, unless it is given packed. That form is the panels of a product of any other height,
+/// so that those plans can share it. Both ways give the same bits.
+class InPlaceOrPanels final : public Routine {
+ public:
+  InPlaceOrPanels(std::string_view name, std::unique_ptr<Routine> plain, const MatmulProblem& problem,
+                  const Kernels& kernels)
+      : name_(name), plain_(std::move(plain)), packed_(plan_blocked_matmul(problem, kernels)) {}
+
+  [[nodiscard]] std::string_view name() const override { return name_; }
   [[nodiscard]] std::string tiles() const override { return packed_->tiles(); }
   [[nodiscard]] ScratchNeeds needs() const override { return larger(plain_->needs(), packed_->needs()); }
   [[nodiscard]] const Packing* packing() const override { return packed_->packing(); }
@@ -80,6 +91,7 @@ class TallMatmul final : public Routine {
   }
 
  private:
+  std::string_view name_;
   std::unique_ptr<Routine> plain_;
   std::unique_ptr<Routine> packed_;
 };
@@ -88,8 +100,8 @@ class TallMatmul final : public Routine {
 
 std::unique_ptr<Routine> plan_tiled_matmul(const MatmulProblem& problem, const Kernels& kernels) {
   if (is_small(problem, kernels)) return plan_small_matmul(problem, kernels);
-  return is_tall(problem, kernels) ? std::make_unique<TallMatmul>(problem, kernels)
-                                   : plan_blocked_matmul(problem, kernels);
+  if (!is_tall(problem, kernels)) return plan_blocked_matmul(problem, kernels);
+  return std::make_unique<InPlaceOrPanels>("tall", plan_small_matmul(problem, kernels), problem, kernels);
 }
 
 std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels& kernels) {
@@ -107,6 +119,8 @@ std::unique_ptr<Routine> plan_matmul(const MatmulProblem& problem, const Kernels
   if (thin && !tiny && problem.a.dtype != DType::i8) return plan_thin_matmul(problem, kernels, swapped);
   if (auto interleaved = plan_interleaved_matmul(problem, kernels)) return interleaved;
   if (auto other_way = plan_swapped_matmul(problem, kernels)) return other_way;
+  if (is_flat(problem, kernels) && !is_small(problem, kernels))
+    return std::make_unique<InPlaceOrPanels>("flat", plan_thin_matmul(problem, kernels, false), problem, kernels);
   return plan_tiled_matmul(problem, kernels);
 }
 

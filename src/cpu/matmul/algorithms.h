@@ -38,9 +38,11 @@ std::unique_ptr<Routine> plan_strassen_matmul(const MatmulProblem& problem, cons
 /// Lets it take problems of any size, so that tests can reach its corners.
 void split_small_products(bool on);
 
-/// Floats with at most this many rows, or columns if `swapped`. The other operand has plain axes, one of them
-/// contiguous, and is read once.
+/// With more rows than this, panels are the better packed form.
 inline constexpr Index thin_side = 8;
+
+/// Floats with few rows, or columns if `swapped`. The other operand has plain axes, one of them contiguous, and is read
+/// once.
 std::unique_ptr<Routine> plan_thin_matmul(const MatmulProblem& problem, const Kernels& kernels, bool swapped);
 
 inline bool is_plain(const MatmulProblem::Matrices& matrices) {

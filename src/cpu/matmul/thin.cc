@@ -9,9 +9,13 @@ namespace {
 
 using enum MatmulProblem::Operand;
 
-constexpr Index most_depth = 4096;
-constexpr Index most_many = 1024;
-constexpr Index sums_pitch = spread_pitch(most_many);
+constexpr Index most_depth_along = 4096;
+
+/// A row-major operand is read so many rows at a time. Few streams suit memory, and many save passes over the sums.
+Index steps_for(Index few, double bytes) {
+  constexpr double cached_bytes = 16 << 20;
+  return few <= thin_side / 2 || bytes > cached_bytes ? 16 : 64;
+}
 
 class ThinMatmul final : public Routine {
  public:
@@ -28,23 +32,28 @@ class ThinMatmul final : public Routine {
         few_((swapped ? problem.b.columns : problem.a.rows).extent()),
         many_((swapped ? problem.a.rows : problem.b.columns).extent()),
         depth_(problem.a.columns.extent()),
-        sum_(ceil_div(depth_, most_depth), across_ ? 1 : LongSum::usual_lap),
-        few_pitch_(spread_pitch(std::min(depth_, most_depth))),
+        piece_(std::min(many_, std::clamp<Index>(round_down(8192 / few_, 64), 512, 4096))),
+        steps_(steps_for(few_, static_cast<double>(depth_) * static_cast<double>(many_) * word_size)),
+        part_depth_(across_ ? block_steps_for(depth_) : std::min(depth_, most_depth_along)),
+        sum_(ceil_div(depth_, part_depth_)),
+        few_pitch_(spread_pitch(part_depth_)),
+        sums_pitch_(spread_pitch(piece_)),
+        sums_in_output_(!swapped && problem.output.dtype == DType::f32 && is_row_major(problem.output)),
         work_(static_cast<double>((few_ + 2) * depth_) * static_cast<double>(many_) / kernels.lanes + 100) {
     ScratchMap map;
-    few_at_ = map.add(thin_side * few_pitch_ * word_size);
-    sums_at_ = map.add(thin_side * sums_pitch * word_size);
-    totals_at_ = map.add(sum_.totals_size(thin_side * most_many));
-    turned_at_ = map.add(thin_side * most_many * word_size);
-    vectors_at_ = map.add(2 * most_many * word_size);
+    const Index results = few_ * sums_pitch_;
+    few_at_ = map.add(few_ * few_pitch_ * word_size);
+    sums_at_ = map.add(results * word_size);
+    running_at_ = map.add(results * word_size);
+    totals_at_ = map.add(sum_.totals_size(results));
+    vectors_at_ = map.add(2 * sums_pitch_ * word_size);
     needs_ = {map.size(), map.size()};
   }
 
   [[nodiscard]] std::string_view name() const override { return "thin"; }
   [[nodiscard]] std::string tiles() const override {
-    const Index many = std::min(many_, most_many);
-    return join(swapped_ ? many : few_, " rows x ", swapped_ ? few_ : many, " columns, summed ",
-                std::min(depth_, most_depth), " deep at a time");
+    return join(swapped_ ? piece_ : few_, " rows x ", swapped_ ? few_ : piece_, " columns, summed ", part_depth_,
+                " deep at a time");
   }
   [[nodiscard]] ScratchNeeds needs() const override { return needs_; }
   [[nodiscard]] const Packing* packing() const override { return &weight_; }
@@ -52,7 +61,7 @@ class ThinMatmul final : public Routine {
   void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
     const Index batch = problem_.a.batch.extent();
     const Scratch scratch(workspace, needs_, workers_for(work_ * static_cast<double>(batch), threads), false);
-    const Index piece = share_out({1, most_many}, {1, many_}, {1, across_ ? 64 : 8}, batch, scratch.workers).columns;
+    const Index piece = share_out({1, piece_}, {1, many_}, {1, across_ ? 64 : 8}, batch, scratch.workers).columns;
     const Index pieces = ceil_div(many_, piece);
     for_each_task(threads, scratch.workers, batch * pieces, [&](Index task, int worker) {
       const Quotient at = divide(task, pieces);
@@ -71,15 +80,20 @@ class ThinMatmul final : public Routine {
     const Block left = swapped_ ? b.transposed() : a;
     const Block right = swapped_ ? a.transposed() : b;
     const Index size = size_of((swapped_ ? problem_.a : problem_.b).dtype);
-    const bool in_place =
-        widen_.from_size == word_size && left.row_axis.is_plain() && left.column_axis.inner().stride == 1;
-    Sums sums{scratch + sums_at_, sums_pitch};
-    for (Index part = 0, first = 0; first < depth_; ++part, first += most_depth) {
-      const Range depth{first, std::min(first + most_depth, depth_)};
+    const Block output = output_.block(operands, product, rows, columns);
+    const Index given_pitch = left.row_axis.inner().stride;
+    const bool in_place = widen_.from_size == word_size && left.row_axis.is_plain() &&
+                          left.column_axis.inner().stride == 1 &&
+                          (few_ <= thin_side || !rows_collide(given_pitch * word_size));
+    Sums sums = sums_in_output_ ? Sums{output.data, output.row_axis.inner().stride}.at(0, output.columns.begin)
+                                : Sums{scratch + sums_at_, sums_pitch_};
+    for (Index part = 0; part * part_depth_ < depth_; ++part) {
+      const Range depth = piece_of({0, depth_}, part_depth_, part);
+      const Index first = depth.begin;
       if (!in_place) widen_.gather(left.part(few, depth), scratch + few_at_, few_pitch_);
       (across_ ? kernels_.across : kernels_.along)(
           {.few = reinterpret_cast<const float*>(in_place ? left.data + first * word_size : scratch + few_at_),
-           .few_pitch = in_place ? left.row_axis.inner().stride : few_pitch_,
+           .few_pitch = in_place ? given_pitch : few_pitch_,
            .many = right.data + (right.row_axis.offset(first) + right.column_axis.offset(many.begin)) * size,
            .many_pitch = (across_ ? right.row_axis : right.column_axis).inner().stride,
            .sums = sums.floats(),
@@ -87,15 +101,17 @@ class ThinMatmul final : public Routine {
            .rows = few_,
            .depth = depth.size(),
            .columns = many.size(),
-           .accumulate = sum_.accumulates(part)});
+           .accumulate = sum_.accumulates(part),
+           .steps = steps_,
+           .running = reinterpret_cast<float*>(scratch + running_at_),
+           .running_pitch = sums_pitch_});
       sum_.carry(part, sums, few_, many.size(), scratch + totals_at_);
     }
     if (swapped_) {
-      transpose_({sums.data, 1, sums.pitch, scratch + turned_at_, few_, 1, many.size(), few_});
-      sums = {scratch + turned_at_, few_};
+      transpose_({sums.data, 1, sums.pitch, scratch + running_at_, few_, 1, many.size(), few_});
+      sums = {scratch + running_at_, few_};
     }
-    output_.scatter()(sums, output_.epilogue(operands, product, columns, scratch + vectors_at_),
-                      output_.block(operands, product, rows, columns));
+    output_.scatter()(sums, output_.epilogue(operands, product, columns, scratch + vectors_at_), output);
   }
 
   MatmulProblem problem_;
@@ -107,10 +123,15 @@ class ThinMatmul final : public Routine {
   CopyKernel transpose_;
   ThinKernels kernels_;
   Index few_, many_, depth_;
-  LongSum sum_;  // ThinKernels::across adds to the sums so often that each call is a lap
+  Index piece_;  // the most of the many that a task takes
+  Index steps_;
+  Index part_depth_;  // that one kernel call sums
+  LongSum sum_;
   Index few_pitch_;
+  Index sums_pitch_;
+  bool sums_in_output_;
   double work_;  // vector operations in one product
-  Index few_at_, sums_at_, totals_at_, turned_at_, vectors_at_;
+  Index few_at_, sums_at_, running_at_, totals_at_, vectors_at_;
   ScratchNeeds needs_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/kernels/generic/elements.h"
+#include "cpu/kernels/generic/steps.h"
 
 namespace tilewright::detail {
 namespace {
@@ -14,57 +15,80 @@ class ThinProduct {
   using F = typename V::F;
   using Stored = typename From::Stored;
   static constexpr Index lanes = V::lanes;
-  static constexpr int most_rows = 4;
   static constexpr Index per_line = cache_line / sizeof(Stored);
 
-  template <class Visit>
-  TILEWRIGHT_INLINE static void for_each_band(const ThinArgs& args, const Visit& visit) {
-    for (Index row = 0; row < args.rows; row += most_rows) {
-      with_constant<most_rows>(args.rows - row, [&](auto rows) {
-        visit(rows, args.few + row * args.few_pitch, args.sums + row * args.sums_pitch);
-      });
+  /// Calls visit(rows, first) for bands of at most `most` rows, which are about equally tall.
+  template <int most, class Visit>
+  TILEWRIGHT_INLINE static void for_each_band(Index rows, const Visit& visit) {
+    for (Index row = 0, bands = (rows + most - 1) / most; bands > 0; --bands) {
+      const Index height = (rows - row + bands - 1) / bands;
+      with_constant<most>(height, [&](auto constant) { visit(constant, row); });
+      row += height;
     }
   }
 
+  /// Takes args.depth steps, and prefetches what lies `ahead` of each.
   template <int rows, int vectors>
-  TILEWRIGHT_INLINE static void across_tile(const ThinArgs& args, const float* few, const Stored* many, float* to,
-                                            Index depth, bool accumulate, auto which) {
+  TILEWRIGHT_INLINE static void across_tile(const ThinArgs& args, Index column, Index ahead, bool is_first,
+                                            bool is_last, auto which) {
     F sums[rows][vectors];
-    TILEWRIGHT_UNROLL
-    for (int at = 0; at < rows * vectors; ++at) sums[at / vectors][at % vectors] = F{};
-    for (Index step = 0; step < depth; ++step, many += args.many_pitch) {
-      TILEWRIGHT_UNROLL
-      for (int v = 0; v < vectors; ++v) {
-        if (v * lanes % per_line == 0) __builtin_prefetch(many + v * lanes + thin_steps * args.many_pitch, 0, 2);
-        const F value = From::load(many + v * lanes, which);
-        TILEWRIGHT_UNROLL
-        for (int r = 0; r < rows; ++r) sums[r][v] = V::fma(V::splat(few[r * args.few_pitch + step]), value, sums[r][v]);
-      }
+    const auto each_sum = [&](float* first, Index pitch, const auto& visit) TILEWRIGHT_LAMBDA {
+      each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+        each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { visit(first + v * lanes, sums[r][v]); });
+        first += pitch;
+      });
+    };
+    each_sum(args.running + column, args.running_pitch,
+             [&](const float* at, F& sum) TILEWRIGHT_LAMBDA { sum = is_first ? F{} : Float32<V>::load(at, All{}); });
+    const Stored* many = static_cast<const Stored*>(args.many) + column;
+    const auto take_step = [&](Index step) TILEWRIGHT_LAMBDA {
+      F values[vectors];
+      each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
+        if (v * lanes % per_line == 0) __builtin_prefetch(many + v * lanes + ahead, 0, 2);
+        values[v] = From::load(many + v * lanes, which);
+      });
+      each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
+        const F value = V::splat(args.few[r * args.few_pitch + step]);
+        each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { sums[r][v] = add_product<V>(sums[r][v], value, values[v]); });
+      });
+      many += args.many_pitch;
+    };
+    take_steps<V>(0, args.depth, take_step, [] {});
+    if (!is_last) {
+      return each_sum(args.running + column, args.running_pitch,
+                      [](float* at, F sum) TILEWRIGHT_LAMBDA { Float32<V>::store(at, sum, All{}); });
     }
-    TILEWRIGHT_UNROLL
-    for (int at = 0; at < rows * vectors; ++at) {
-      float* sum = to + at / vectors * args.sums_pitch + at % vectors * lanes;
-      const F value = sums[at / vectors][at % vectors];
-      Float32<V>::store(sum, accumulate ? value + Float32<V>::load(sum, All{}) : value, All{});
-    }
+    each_sum(args.sums + column, args.sums_pitch, [&](float* at, F sum) TILEWRIGHT_LAMBDA {
+      Float32<V>::store(at, args.accumulate ? sum + Float32<V>::load(at, which) : sum, which);
+    });
   }
 
-  static void across(const ThinArgs& given) {
-    const ThinArgs args = given;
-    for (Index first = 0; first < args.depth; first += thin_steps) {
-      const Index depth = smaller(thin_steps, args.depth - first);
-      const Stored* many = static_cast<const Stored*>(args.many) + first * args.many_pitch;
-      const bool accumulate = args.accumulate || first > 0;
-      for_each_band(args, [&](auto height, const float* few, float* to) {
-        constexpr int rows = height();
-        constexpr int vectors = V::max_vectors * (rows <= 2 ? 2 : 1);
-        Index column = 0;
-        for (; column + vectors * lanes <= args.columns; column += vectors * lanes) {
-          across_tile<rows, vectors>(args, few + first, many + column, to + column, depth, accumulate, All{});
-        }
-        for_each_vector<V>(args.columns - column, [&](Index at, auto which) TILEWRIGHT_LAMBDA {
-          across_tile<rows, 1>(args, few + first, many + column + at, to + column + at, depth, accumulate, which);
-        });
+  template <int rows>
+  [[gnu::noinline]] static void across_band(const ThinArgs args, bool is_first, bool is_last) {
+    constexpr int vectors = V::max_vectors * (rows <= 2 ? 2 : 1);
+    // Near the end of these rows, prefetching goes on at the start of the next.
+    const Index distance = smaller(2 * V::max_vectors * lanes * word_size / sizeof(Stored), args.columns);
+    const auto ahead_of = [&](Index column) TILEWRIGHT_LAMBDA {
+      return column + distance < args.columns ? distance : distance - args.columns + args.depth * args.many_pitch;
+    };
+    Index column = 0;
+    for (; column + vectors * lanes <= args.columns; column += vectors * lanes)
+      across_tile<rows, vectors>(args, column, ahead_of(column), is_first, is_last, All{});
+    for_each_vector<V>(args.columns - column, [&](Index at, auto which) TILEWRIGHT_LAMBDA {
+      across_tile<rows, 1>(args, column + at, ahead_of(column + at), is_first, is_last, which);
+    });
+  }
+
+  static void across(const ThinArgs& args) {
+    for (Index first = 0; first < args.depth; first += args.steps) {
+      for_each_band<V::max_rows(V::max_vectors)>(args.rows, [&](auto rows, Index row) {
+        ThinArgs band = args;
+        band.few += row * args.few_pitch + first;
+        band.many = static_cast<const Stored*>(args.many) + first * args.many_pitch;
+        band.sums += row * args.sums_pitch;
+        band.running += row * args.running_pitch;
+        band.depth = smaller(args.steps, args.depth - first);
+        across_band<rows()>(band, first == 0, first + band.depth == args.depth);
       });
     }
   }
@@ -97,7 +121,9 @@ class ThinProduct {
   static void along(const ThinArgs& given) {
     const ThinArgs args = given;
     const auto* many = static_cast<const Stored*>(args.many);
-    for_each_band(args, [&](auto height, const float* few, float* to) {
+    for_each_band<4>(args.rows, [&](auto height, Index row) {
+      const float* few = args.few + row * args.few_pitch;
+      float* to = args.sums + row * args.sums_pitch;
       constexpr int rows = height();
       constexpr int columns = rows <= 2 ? 4 : V::max_vectors;
       Index column = 0;
