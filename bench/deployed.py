@@ -4,6 +4,7 @@ Each way to run a model has a process of its own. `make bench-deployed` calls th
 """
 
 import argparse
+import gc
 import multiprocessing
 import re
 import time
@@ -27,7 +28,7 @@ IMAGES = {
 }
 WAYS = {"pytorch": None, "default": {}, "frozen": {"freeze": True, "inplace": True}}
 SECONDS = 2
-#: For the images' models, the processes take turns for this long, so that all meet the machine's quiet moments.
+#: If their calls are shorter, the processes take turns for this long, so that all meet the machine's quiet moments.
 SECONDS_IN_TURNS = 15
 
 
@@ -65,6 +66,7 @@ def run(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) ->
             times.append(time.perf_counter() - start)
         peak = networks.peak_bytes()
         if options == {}:
+            gc.collect()  # A full collection takes 0.4 s, and must not fall within the call.
             profile = tilewright.torch.profile(call, x)
             outside = 1 - profile.tilewright_seconds / profile.seconds
     return Outcome(min(times), peak, outside, (result if isinstance(result, torch.Tensor) else result[0]).numpy())
@@ -75,7 +77,7 @@ def run_ways(name: str, shape: tuple[int, ...], ways: Sequence[str], seconds_in_
         pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in ways]
         outcomes = [pool.submit(run, name, shape, WAYS[way]).result() for pool, way in zip(pools, ways, strict=True)]
         end = time.perf_counter() + seconds_in_turns
-        while time.perf_counter() < end:
+        while time.perf_counter() + sum(each.seconds for each in outcomes) < end:
             times = [pool.submit(run_again).result() for pool in pools]
             outcomes = [each._replace(seconds=min(each.seconds, t)) for each, t in zip(outcomes, times, strict=True)]
     return [each._replace(result=torch.from_numpy(each.result).double()) for each in outcomes]
@@ -87,7 +89,7 @@ def latents(name: str, frames: int, side: int) -> tuple[int, ...]:
 
 
 def row(name: str, shape: tuple[int, ...]) -> list[str]:
-    theirs, ours, frozen = run_ways(name, shape, list(WAYS), 0 if name in VAES else SECONDS_IN_TURNS)
+    theirs, ours, frozen = run_ways(name, shape, list(WAYS), SECONDS_IN_TURNS)
     error = max(float((each.result - theirs.result).norm() / theirs.result.norm()) for each in (ours, frozen))
     if not error <= 1e-4:
         raise SystemExit(f"{name}: the result is off by {error:.1e}")

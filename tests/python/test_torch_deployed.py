@@ -104,6 +104,28 @@ def test_a_decoder_is_a_few_networks_with_no_padding_or_scaling_of_its_own(name,
         assert not [line for lines in networks for line in lines if " multiply " in line or " activate " in line]
 
 
+class LastFrames(nn.Module):
+    def __init__(self, keep):
+        super().__init__()
+        self.first, self.second, self.keep = nn.Conv2d(4, 8, 3), nn.Conv3d(8, 8, 3), keep
+
+    def forward(self, frames):
+        video = self.first(frames).unsqueeze(0).permute(0, 2, 1, 3, 4)
+        kept = self.keep(video[:, :, -2:])
+        return kept, self.second(torch.cat([kept, video], 2))
+
+
+@pytest.mark.parametrize("keep", [torch.clone, torch.relu])
+@torch.no_grad()
+def test_a_copy_of_the_last_frames_keeps_its_strides_and_stays_in_the_network(keep):
+    model, frames = LastFrames(keep).eval(), torch.randn(5, 4, 12, 12)
+    fast = tw.torch.optimize(model)
+    for got, expected in zip(fast(frames), model(frames), strict=True):
+        assert got.stride() == expected.stride()
+        assert_agree(got, expected)
+    assert len(steps_of(tw.torch.profile(fast, frames))) == 1
+
+
 class Functional(nn.Module):
     def __init__(self):
         super().__init__()

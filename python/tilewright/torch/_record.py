@@ -198,6 +198,9 @@ def _record(
                 return _overwrite(recording, node, operands)
             # A classifier's pooled features wait for its last layer, so that a tape can reach that.
             is_pooled = node.step is not None and len(node.shape) == 2 and operands[0].ndim >= 4
-            return new_result(recording, node, answer.strides_for(node.shape), operands, 2 if is_pooled else 4)
+            if answer.copies_strides and tuple(node.shape) != operands[0].shape:
+                return NotImplemented
+            strides = answer.strides_for(node.shape, operands[0])
+            return new_result(recording, node, strides, operands, 2 if is_pooled else 4)
     except UnknownError:
         return NotImplemented

@@ -55,9 +55,10 @@ class Answer(NamedTuple):
     strides: tuple[int, ...]
     dtype: torch.dtype
     is_first: bool
+    copies_strides: bool = False  #: of its one tensor, as the clone of a dense part of a larger one does
 
-    def strides_for(self, shape: Sequence[int]) -> tuple[int, ...]:
-        return rescaled(self.shape, self.strides, tuple(shape))
+    def strides_for(self, shape: Sequence[int], operand: Tensor) -> tuple[int, ...]:
+        return operand.stride() if self.copies_strides else rescaled(self.shape, self.strides, tuple(shape))
 
 
 def _describe(value: Any, whole: Sequence[int]) -> Any:
@@ -92,10 +93,14 @@ def _answer(function: Callable[..., Any], positional: Any, names: tuple[str, ...
     if not isinstance(result, Tensor) or not result.is_cpu or result.layout != torch.strided:
         return None
     is_first = bool(args) and result is args[0]
-    storages = [tensor.untyped_storage().data_ptr() for tensor in tensors_in((args, values))]
+    tensors = list(tensors_in((args, values)))
+    storages = [tensor.untyped_storage().data_ptr() for tensor in tensors]
     is_new = result.untyped_storage().data_ptr() not in storages and result.untyped_storage().nbytes() == result.nbytes
-    is_new &= max(result.stride(), default=0) <= result.numel()  # A longer stride is a leftover of a larger tensor.
-    return Answer(tuple(result.shape), result.stride(), result.dtype, is_first) if is_first or is_new else None
+    layout = tuple(result.shape), result.stride()
+    # A longer stride is a leftover of a larger tensor.
+    has_leftover = max(result.stride(), default=0) > result.numel()
+    is_new &= not has_leftover or [(tuple(each.shape), each.stride()) for each in tensors] == [layout]
+    return Answer(*layout, result.dtype, is_first, has_leftover) if is_first or is_new else None
 
 
 def ask(
