@@ -14,7 +14,9 @@ using Matrices = MatmulProblem::Matrices;
 
 constexpr Index least_group = 4;
 constexpr Index most_group = 16;
-constexpr Index most_staged_bytes = 600 << 10;
+/// A tile may pass the usual size rather than grow very narrow, or take only a part of each cache line.
+constexpr Index usual_staged_bytes = 600 << 10;
+constexpr Index most_staged_bytes = 1700 << 10;
 constexpr Index row_unit = 24;
 constexpr Index column_unit = 32;
 
@@ -55,23 +57,27 @@ std::optional<Tile> tile_for(const MatmulProblem& problem) {
   const bool cuts_rows = is_interleaved(problem.a) || is_interleaved(problem.output);
   const bool cuts_columns = is_interleaved(problem.b) || is_interleaved(problem.output);
   Tile tile{std::min(whole.products, most_group), whole.rows, whole.columns};
-  while (staged_size(problem.a, tile.products, tile.rows, depth) +
-             staged_size(problem.b, tile.products, depth, tile.columns) +
-             staged_size(problem.output, tile.products, tile.rows, tile.columns) >
-         most_staged_bytes) {
-    const bool can_cut_rows = cuts_rows && tile.rows > row_unit;
+  // Each band of rows reads the whole right side.
+  const Index least_rows = is_interleaved(problem.output) ? row_unit : 2 * row_unit;
+  for (;;) {
+    const Index bytes = staged_size(problem.a, tile.products, tile.rows, depth) +
+                        staged_size(problem.b, tile.products, depth, tile.columns) +
+                        staged_size(problem.output, tile.products, tile.rows, tile.columns);
+    if (bytes <= usual_staged_bytes) return tile;
+    const bool can_cut_rows = cuts_rows && tile.rows > least_rows;
     const bool can_cut_columns = cuts_columns && tile.columns > column_unit;
     if (can_cut_rows && (!can_cut_columns || 2 * tile.rows >= tile.columns)) {
       tile.rows = round_up(ceil_div(tile.rows, 2), row_unit);
     } else if (can_cut_columns) {
       tile.columns = round_up(ceil_div(tile.columns, 2), column_unit);
+    } else if (bytes <= most_staged_bytes) {
+      return tile;
     } else if (tile.products >= 2 * least_group) {
       tile.products /= 2;
     } else {
       return {};
     }
   }
-  return tile;
 }
 
 /// A tile has too few rows to pay for packing its right side, if the kernel can read that from the level 2 cache.
@@ -81,13 +87,16 @@ bool needs_no_panels(const MatmulProblem& problem, Tile tile) {
          tile.columns <= level2_cache_size() / 4 / word_size / depth;
 }
 
-/// An element that is used often may as well be fetched on its own, if staging it would leave only a narrow tile.
+/// An element that is used often may as well be fetched on its own, if staging it would leave only a narrow tile. That
+/// costs most where each has a cache line to itself.
 bool gains(const MatmulProblem& problem, Tile tile) {
-  constexpr Index often = 256;
+  const bool is_sparse = problem.a.batch.extent() * size_of(problem.a.dtype) >= cache_line;
+  const Index often_left = is_sparse ? 512 : 256;
+  const Index often_right = is_sparse ? 1024 : 256;
   return is_interleaved(problem.output) ||
          (is_interleaved(problem.a) &&
-          (problem.b.columns.extent() < often || tile.rows >= 4 * row_unit || needs_no_panels(problem, tile))) ||
-         (is_interleaved(problem.b) && (problem.a.rows.extent() < often || tile.columns >= 2 * column_unit));
+          (problem.b.columns.extent() < often_left || tile.rows >= 4 * row_unit || needs_no_panels(problem, tile))) ||
+         (is_interleaved(problem.b) && (problem.a.rows.extent() < often_right || tile.columns >= 2 * column_unit));
 }
 
 class InterleavedMatmul final : public Routine {
