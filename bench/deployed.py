@@ -8,7 +8,7 @@ import gc
 import multiprocessing
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -51,14 +51,23 @@ def run_again() -> float:
         return time.perf_counter() - start
 
 
-def run(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) -> Outcome:
-    """The least time of the calls that fit in SECONDS. A first call that takes five times that is the only one."""
-    model, x, outside = networks.build(name), torch.randn(shape, generator=torch.Generator().manual_seed(1)), 1.0
+def prepare(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) -> tuple[Callable[..., Any], Any]:
+    """The function to call, and its input."""
+    model = networks.build(name)
     if options is not None:
         import tilewright.torch
 
         model = tilewright.torch.optimize(model, **options)
-    call, times = model.decode if name in VAES else model, list[float]()
+    return model.decode if name in VAES else model, torch.randn(shape, generator=torch.Generator().manual_seed(1))
+
+
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def run(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) -> Outcome:
+    """The least time of the calls that fit in SECONDS. A first call that takes five times that is the only one."""
+    (call, x), times, outside = prepare(name, shape, options), list[float](), 1.0
     _last.append(lambda: call(x))
     with torch.inference_mode():
         while not times or (sum(times[1:]) < SECONDS and times[0] < 5 * SECONDS):
@@ -66,17 +75,19 @@ def run(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) ->
             times.append(time.perf_counter() - start)
         peak = networks.peak_bytes()
         if options == {}:
+            import tilewright.torch
+
             gc.collect()  # A full collection takes 0.4 s, and must not fall within the call.
             profile = tilewright.torch.profile(call, x)
             outside = 1 - profile.tilewright_seconds / profile.seconds
     return Outcome(min(times), peak, outside, (result if isinstance(result, torch.Tensor) else result[0]).numpy())
 
 
-def run_ways(name: str, shape: tuple[int, ...], ways: Sequence[str], seconds_in_turns: float = 0) -> list[Outcome]:
+def run_ways(name: str, shape: tuple[int, ...]) -> list[Outcome]:
     with ExitStack() as stack:
-        pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in ways]
-        outcomes = [pool.submit(run, name, shape, WAYS[way]).result() for pool, way in zip(pools, ways, strict=True)]
-        end = time.perf_counter() + seconds_in_turns
+        pools = [stack.enter_context(new_process()) for _ in WAYS]
+        outcomes = [pool.submit(run, name, shape, WAYS[way]).result() for pool, way in zip(pools, WAYS, strict=True)]
+        end = time.perf_counter() + SECONDS_IN_TURNS
         while time.perf_counter() + sum(each.seconds for each in outcomes) < end:
             times = [pool.submit(run_again).result() for pool in pools]
             outcomes = [each._replace(seconds=min(each.seconds, t)) for each, t in zip(outcomes, times, strict=True)]
@@ -89,7 +100,7 @@ def latents(name: str, frames: int, side: int) -> tuple[int, ...]:
 
 
 def row(name: str, shape: tuple[int, ...]) -> list[str]:
-    theirs, ours, frozen = run_ways(name, shape, list(WAYS), SECONDS_IN_TURNS)
+    theirs, ours, frozen = run_ways(name, shape)
     error = max(float((each.result - theirs.result).norm() / theirs.result.norm()) for each in (ours, frozen))
     if not error <= 1e-4:
         raise SystemExit(f"{name}: the result is off by {error:.1e}")
@@ -98,9 +109,21 @@ def row(name: str, shape: tuple[int, ...]) -> list[str]:
     return [name, *times, f"{ours.outside:.1%}", *peaks, f"{error:.0e}"]
 
 
+def peak_of_one_call(name: str, shape: tuple[int, ...], options: Mapping[str, Any] | None) -> int:
+    call, x = prepare(name, shape, options)
+    with torch.inference_mode():
+        call(x)
+    return networks.peak_bytes()
+
+
 def growth(name: str, side: int) -> list[str]:
-    shapes = [latents(name, frames, side) for frames in (9, 89)]
-    peaks = [[run_ways(name, shape, [way])[0].peak_bytes for shape in shapes] for way in ("pytorch", "frozen")]
+    """Both lengths get one call, since further calls raise a peak too."""
+
+    def peak(way: str, frames: int) -> int:
+        with new_process() as pool:
+            return pool.submit(peak_of_one_call, name, latents(name, frames, side), WAYS[way]).result()
+
+    peaks = [(peak(way, 9), peak(way, 89)) for way in ("pytorch", "frozen")]
     return [name, *(f"{short / 1e6:.0f} + {(long - short) / 1e6:.0f}" for short, long in peaks)]
 
 
