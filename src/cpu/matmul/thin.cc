@@ -61,7 +61,8 @@ class ThinMatmul final : public Routine {
   void run(const Operands& operands, Workspace workspace, const Threads& threads) const override {
     const Index batch = problem_.a.batch.extent();
     const Scratch scratch(workspace, needs_, workers_for(work_ * static_cast<double>(batch), threads), false);
-    const Index piece = share_out({1, piece_}, {1, many_}, {1, across_ ? 64 : 8}, batch, scratch.workers).columns;
+    const Index unit = across_ ? 64 : 8;
+    const Index piece = share_out({1, round_up(piece_, unit)}, {1, many_}, {1, unit}, batch, scratch.workers).columns;
     const Index pieces = ceil_div(many_, piece);
     for_each_task(threads, scratch.workers, batch * pieces, [&](Index task, int worker) {
       const Quotient at = divide(task, pieces);
