@@ -162,6 +162,16 @@ TEST(Plan, WorkspaceDoesNotGrowWithTheBatch) {
   }
 }
 
+TEST(Plan, AThinProductsWorkspaceServesALargerBatch) {
+  const auto bytes = [](std::int64_t batch, std::int64_t rows, std::int64_t columns) {
+    const Matmul plan(
+        {.a = {f32, {batch, rows, 512}}, .b = {f32, {512, columns}}, .output = {f32, {batch, rows, columns}}});
+    return plan.workspace(Threads(1)).least;
+  };
+  EXPECT_EQ(bytes(1024, 64, 1), bytes(1, 64, 1));
+  for (std::int64_t batch = 2; batch <= 4; ++batch) EXPECT_EQ(bytes(batch, 1, 4096), bytes(1, 1, 4096));
+}
+
 Matmul product(std::int64_t rows, const TensorDesc& weight, Isa isa = Isa::automatic) {
   return Matmul(
       {.a = {f32, {rows, weight.shape[0]}}, .b = weight, .output = {f32, {rows, weight.shape[1]}}, .isa = isa});

@@ -162,7 +162,8 @@ def test_a_frozen_model_reads_no_weight_to_check_it(build, x, wrap, monkeypatch)
 
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("in_place", [False, True])
-def test_a_weight_cut_to_its_first_channels_is_noticed(freeze, in_place):
+@pytest.mark.parametrize("view", [lambda w: w[:8], lambda w: w.transpose(0, 1)], ids=["cut", "transposed"])
+def test_a_weight_replaced_by_a_view_of_itself_is_noticed(freeze, in_place, view):
     model = randomized(nn.Sequential(nn.Conv3d(16, 16, 3, bias=False)))
     fast, x = tw.torch.optimize(model, freeze=freeze), torch.randn(1, 16, 8, 8, 8)
     with torch.no_grad():
@@ -170,9 +171,9 @@ def test_a_weight_cut_to_its_first_channels_is_noticed(freeze, in_place):
             fast(x)
         for layer in (model[0], fast[0]):
             if in_place:
-                layer.weight.data = layer.weight.data[:8]
+                layer.weight.data = view(layer.weight.data)
             else:
-                layer.weight = nn.Parameter(layer.weight[:8])
+                layer.weight = nn.Parameter(view(layer.weight))
         assert_same(fast(x), model(x))
 
 

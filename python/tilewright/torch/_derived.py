@@ -43,7 +43,7 @@ def _identities(tensors: Sequence[Tensor]) -> tuple[list[Any], ...]:
         versions = list(map(_VERSION, tensors))
     except RuntimeError:  # An inference tensor has none.
         versions = list(map(_VERSION, filterfalse(Tensor.is_inference, tensors)))
-    return list(map(Tensor.data_ptr, tensors)), list(map(_FORM, tensors)), versions
+    return *(list(map(read, tensors)) for read in (Tensor.data_ptr, Tensor.stride, _FORM)), versions
 
 
 class Cache(NamedTuple):
@@ -82,7 +82,6 @@ class Cache(NamedTuple):
         trusted += sealed
         stamp = (
             is_sealed,
-            list(map(Tensor.stride, sealed)),
             trusted and _identities(trusted),
             _fingerprint(*map(dense, others)) if others else None,
             settings,

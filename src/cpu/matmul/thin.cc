@@ -10,6 +10,8 @@ namespace {
 using enum MatmulProblem::Operand;
 
 constexpr Index most_depth_along = 4096;
+constexpr Index most_piece = 4096;
+constexpr Index usual_sums = 8192;  // of one task
 
 /// A row-major operand is read so many rows at a time. Few streams suit memory, and many save passes over the sums.
 Index steps_for(Index few, double bytes) {
@@ -32,7 +34,7 @@ class ThinMatmul final : public Routine {
         few_((swapped ? problem.b.columns : problem.a.rows).extent()),
         many_((swapped ? problem.a.rows : problem.b.columns).extent()),
         depth_(problem.a.columns.extent()),
-        piece_(std::min(many_, std::clamp<Index>(round_down(8192 / few_, 64), 512, 4096))),
+        piece_(std::min(many_, std::clamp<Index>(round_down(usual_sums / few_, 64), 512, most_piece))),
         steps_(steps_for(few_, static_cast<double>(depth_) * static_cast<double>(many_) * word_size)),
         part_depth_(across_ ? block_steps_for(depth_) : std::min(depth_, most_depth_along)),
         sum_(ceil_div(depth_, part_depth_)),
@@ -41,12 +43,13 @@ class ThinMatmul final : public Routine {
         sums_in_output_(!swapped && problem.output.dtype == DType::f32 && is_row_major(problem.output)),
         work_(static_cast<double>((few_ + 2) * depth_) * static_cast<double>(many_) / kernels.lanes + 100) {
     ScratchMap map;
-    const Index results = few_ * sums_pitch_;
-    few_at_ = map.add(few_ * few_pitch_ * word_size);
+    // A batch that shares its right side counts as rows, so the sizes are those of the largest thin product.
+    const Index results = std::max(few_ * sums_pitch_, thin_side * spread_pitch(usual_sums / thin_side));
+    few_at_ = map.add(std::max(few_, thin_side) * few_pitch_ * word_size);
     sums_at_ = map.add(results * word_size);
     running_at_ = map.add(results * word_size);
     totals_at_ = map.add(sum_.totals_size(results));
-    vectors_at_ = map.add(2 * sums_pitch_ * word_size);
+    vectors_at_ = map.add(2 * most_piece * word_size);
     needs_ = {map.size(), map.size()};
   }
 
