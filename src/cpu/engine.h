@@ -24,6 +24,7 @@ struct ProductTask {
   std::uint16_t* rounded = nullptr;
   Index rounded_pitch = 0;
   const Dequantizing* dequantizing = nullptr;  ///< the same for int32 sums; it counts from the task's corner
+  const Finishing* finishing = nullptr;        ///< the same for float32 results, of a task with one panel and one strip
 };
 
 /// gather(rows, block) returns those rows' LeftRows for that block. scatter(rows, sums) takes their complete sums.
@@ -62,11 +63,13 @@ void run_product(const ProductTask& task, const Gather& gather, const Finish& sc
           part = task.dequantizing->from(row, column, panels.lanes());
           args.dequantizing = &part;
         }
+        if (last) args.finishing = task.finishing;
         panels.multiplier().multiply(args);
       }
       sum.carry(block, sums, rows.size(), task.columns.size(),
                 task.totals + sum.totals_size(row * task.columns.size()));
-      if (last && task.rounded == nullptr && task.dequantizing == nullptr) scatter(rows, sums);
+      if (last && task.rounded == nullptr && task.dequantizing == nullptr && task.finishing == nullptr)
+        scatter(rows, sums);
     }
   }
 }

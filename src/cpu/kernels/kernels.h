@@ -81,6 +81,7 @@ struct Finishing {
   Epilogue epilogue;    ///< its values can be read in whole vectors
   const float* addend;  ///< may be null, or the same rows as `to`
   float* to;
+  Index pitch = 0;  ///< of both, unless their rows' starts are listed
 };
 
 /// The same for int32 sums in whole vectors: (sums + bias) * scale, as float32 or float16.
@@ -115,9 +116,9 @@ struct MultiplyArgs {
   void* rounded = nullptr;  ///< if given, the new sums go here as Multiplier::rounded_type, and not to `sums`
   Index rounded_pitch = 0;
   const Dequantizing* dequantizing = nullptr;  ///< for integers; if given, the new sums go there, and not to `sums`
-  // The rest is for floats, and for a left side that has row_starts.
-  const Index* sums_starts = nullptr;    ///< of each row, in place of the pitch
-  const Finishing* finishing = nullptr;  ///< if given, the new sums go there, and not to `sums`
+  const Finishing* finishing = nullptr;        ///< the same for floats
+  // For floats, and a left side that has row_starts: those of other rows, in place of their pitches.
+  const Index* sums_starts = nullptr;
   const Index* addend_starts = nullptr;
   const Index* to_starts = nullptr;
 };

@@ -182,11 +182,17 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
     const LayerInput left = input.from(part.begin);
     std::array<std::byte*, most_vectors> vectors{};
     Dequantizing direct{};
+    Finishing finishing{};
     if (destination != nullptr) {
       const FloatRows corner = destination->rows.at(part.begin, columns.begin);
-      direct = dequantizing_rows(epilogue(columns.begin, {}), DType::f32, reinterpret_cast<std::byte*>(corner.data),
-                                 corner.pitch, columns.size(), kernels_.lanes, vectors.data());
-      direct.adds = destination->adds;
+      const Epilogue last = epilogue(columns.begin, destination->activation);
+      if (is_int8()) {
+        direct = dequantizing_rows(last, DType::f32, reinterpret_cast<std::byte*>(corner.data), corner.pitch,
+                                   columns.size(), kernels_.lanes, vectors.data());
+        direct.adds = destination->adds;
+      } else {
+        finishing = {last, destination->adds ? corner.data : nullptr, corner.data, corner.pitch};
+      }
     }
     PrefetchList list;
     run_product(
@@ -200,7 +206,8 @@ void PackedLayer::multiply_pieces(const Crew& crew, LayerInput input, Index rows
          .sums_hold_all_rows = blocked,
          .totals = own + sums_size(rows),
          .lookahead = other != nullptr ? other : list.spread_over(0),
-         .dequantizing = destination != nullptr ? &direct : nullptr},
+         .dequantizing = direct.vectors != nullptr ? &direct : nullptr,
+         .finishing = finishing.to != nullptr ? &finishing : nullptr},
         [&](Range strip, Index block) {
           const Index steps = panels_.steps(block);
           if (strip.begin == 0 && other == nullptr) {
@@ -250,7 +257,7 @@ void PackedLayer::finish(const Piece& piece, const Activation& activation, Float
 void PackedLayer::multiply_into(const Crew& crew, LayerInput input, Index rows, Next next, FloatRows to,
                                 bool adds) const {
   const Destination destination{to, adds};
-  const bool is_direct = is_int8() && outputs_ % kernels_.lanes == 0;
+  const bool is_direct = can_finish();
   const auto take = [&](const Piece& piece) {
     const FloatRows corner = to.at(piece.rows.begin, piece.columns.begin);
     is_direct ? spoil_rows(piece, corner) : finish(piece, {}, adds ? corner : FloatRows{}, corner);
@@ -262,6 +269,11 @@ LayerInput PackedLayer::feed(const Crew& crew, LayerInput input, Index rows, con
                              const PackedLayer& second, std::byte* buffer, PrefetchList* list) const {
   const LayerInput hidden{buffer, second.pitch(), input.finite};
   const int group = second.prepare_.group;
+  if (group == 1 && !is_int8() && can_finish()) {
+    const Destination destination{{reinterpret_cast<float*>(buffer), hidden.pitch}, false, activation};
+    multiply_pieces(crew, input, rows, {&second, list}, &destination, [](const Piece&) {});
+    return hidden;
+  }
   clear_last_words(hidden, rows, outputs_, group);
   multiply(crew, input, rows, {&second, list}, [&](const Piece& piece) {
     FinishArgs args = finish_args(piece, activation);

@@ -105,11 +105,14 @@ class PackedLayer {
                                 const PackedLayer& second, std::byte* buffer, PrefetchList* list) const;
 
  private:
-  /// Where the kernel of an int8 layer puts its results. The pieces then have no sums.
+  /// Where the kernel puts its results, if it can_finish(). The pieces then have no sums.
   struct Destination {
     FloatRows rows;
     bool adds;
+    Activation activation{};  ///< only for floats
   };
+
+  [[nodiscard]] bool can_finish() const { return outputs_ % kernels_.lanes == 0 && !panels_.long_sum().has_laps(); }
 
   void multiply_pieces(const Crew& crew, LayerInput input, Index rows, Next next, const Destination* destination,
                        const std::function<void(const Piece&)>& take) const;

@@ -120,7 +120,10 @@ class Product {
     const Index panel_pitch = args.panel_pitch;
     if (has_header) panel += panel_pitch;
     if (args.distant_sums) prefetch_sums(args, first_row, rows);
-    if (can_list && !plain && args.finishing != nullptr) prefetch_results<rows, width>(args, first_row);
+    const auto start_of = [&](int r, Index pitch, const Index* starts) TILEWRIGHT_LAMBDA {
+      return can_list && !plain && starts != nullptr ? starts[first_row + r] : (first_row + r) * pitch;
+    };
+    if (can_list && args.finishing != nullptr) prefetch_results<rows, width>(args, start_of);
 
     const auto take_step = [&](Index step) TILEWRIGHT_LAMBDA {
       I right[vectors];
@@ -155,24 +158,25 @@ class Product {
     }
 
     const Index last = args.columns - (width - lanes);
-    const auto each_sum = [&]<class T>(T* first, Index pitch, const Index* starts,
-                                       const auto& visit) TILEWRIGHT_LAMBDA {
-      const auto each_row = [&](auto last_lanes) TILEWRIGHT_LAMBDA {
-        TILEWRIGHT_UNROLL
-        for (int r = 0; r < rows; ++r) {
-          T* at = first + (can_list && !plain && starts != nullptr ? starts[first_row + r] : (first_row + r) * pitch);
-          TILEWRIGHT_UNROLL
-          for (int v = 0; v + 1 < vectors; ++v) visit(at + v * lanes, sums[r][v], All{});
-          visit(at + (vectors - 1) * lanes, sums[r][vectors - 1], last_lanes);
-        }
-      };
-      !V::has_masks&& last == lanes ? each_row(All{}) : each_row(V::part(last));
-    };
+    const auto each_sum = [&]<class T>(T* first, Index pitch, const Index* starts, const auto& visit)
+                              TILEWRIGHT_LAMBDA {
+                                const auto each_row = [&](auto last_lanes) TILEWRIGHT_LAMBDA {
+                                  TILEWRIGHT_UNROLL
+                                  for (int r = 0; r < rows; ++r) {
+                                    T* at = first + start_of(r, pitch, starts);
+                                    TILEWRIGHT_UNROLL
+                                    for (int v = 0; v + 1 < vectors; ++v) visit(at + v * lanes, sums[r][v], All{});
+                                    visit(at + (vectors - 1) * lanes, sums[r][vectors - 1], last_lanes);
+                                  }
+                                };
+                                !V::has_masks&& last == lanes ? each_row(All{}) : each_row(V::part(last));
+                              };
     const auto add = [](const void* at, Sums& sum, auto which)
                          TILEWRIGHT_LAMBDA { sum += as<Sums>(V::template load<4>(at, which)); };
     auto* to = static_cast<Word*>(args.sums);
     const Index* to_starts = args.sums_starts;
-    if (args.accumulate) each_sum(to, args.sums_pitch, to_starts, add);
+    Index to_pitch = args.sums_pitch;
+    if (args.accumulate) each_sum(to, to_pitch, to_starts, add);
     if constexpr (Dot::rounded_type != DType::i32 && !listed) {
       if (args.rounded != nullptr) {
         return each_sum(static_cast<std::uint16_t*>(args.rounded), args.rounded_pitch, nullptr,
@@ -183,27 +187,29 @@ class Product {
     if constexpr (!can_list) {
       if (args.dequantizing != nullptr) return dequantize_tile<V>(sums, *args.dequantizing, first_row);
     }
-    if constexpr (can_list && !plain) {
+    if constexpr (can_list) {
       if (const Finishing* finishing = args.finishing) {
         finish_tile<V>(sums, finishing->epilogue, 0, [&]() TILEWRIGHT_LAMBDA {
-          if (finishing->addend != nullptr) each_sum(finishing->addend, 0, args.addend_starts, add);
+          if (finishing->addend != nullptr) each_sum(finishing->addend, finishing->pitch, args.addend_starts, add);
         });
         to = reinterpret_cast<Word*>(finishing->to);
+        to_pitch = finishing->pitch;
         to_starts = args.to_starts;
       }
     }
-    each_sum(to, args.sums_pitch, to_starts,
+    each_sum(to, to_pitch, to_starts,
              [](void* at, Sums sum, auto which) TILEWRIGHT_LAMBDA { V::template store<4>(at, as<I>(sum), which); });
   }
 
   template <int rows, Index width>
-  TILEWRIGHT_INLINE static void prefetch_results(const MultiplyArgs& args, Index first_row) {
+  TILEWRIGHT_INLINE static void prefetch_results(const MultiplyArgs& args, const auto& start_of) {
+    const Finishing& finishing = *args.finishing;
     const auto fetch = [&](const float* first, const Index* starts) TILEWRIGHT_LAMBDA {
       each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
-        for (Index at = 0; at < width; at += words_per_line) __builtin_prefetch(first + starts[first_row + r] + at);
+        for (Index at = 0; at < width; at += words_per_line)
+          __builtin_prefetch(first + start_of(r, finishing.pitch, starts) + at);
       });
     };
-    const Finishing& finishing = *args.finishing;
     fetch(finishing.to, args.to_starts);
     if (finishing.addend != nullptr && finishing.addend != finishing.to) fetch(finishing.addend, args.addend_starts);
   }
