@@ -9,6 +9,9 @@ namespace tilewright::detail {
 namespace {
 
 constexpr Index tile_bytes = 64 << 10;
+/// The CPU fetches ahead only along stretches of many lines, and a transpose needs those on both sides.
+constexpr Index most_transposed_bytes = 256 << 10;
+constexpr Index transposed_stretch = 1 << 10;
 constexpr Index layered_bytes = 8 << 10;
 constexpr Index least_layers = 8;
 
@@ -80,8 +83,11 @@ bool BoxCopy::cut_for_streaming(bool transposes) {
 }
 
 void BoxCopy::cut_for_caches(bool transposes, std::vector<CopyAxis>& others) {
-  const Index elements = tile_bytes / element_size_;
-  const Index most_columns = transposes ? std::max(2 * transpose_side, elements / rows_.extent) : elements;
+  constexpr Index least_tiles = 32;
+  const Index elements =
+      (transposes ? std::clamp(bytes_ / least_tiles, tile_bytes, most_transposed_bytes) : tile_bytes) / element_size_;
+  const Index most_columns =
+      transposes ? std::max(transposed_stretch / element_size_, elements / rows_.extent) : elements;
   tile_columns_ = std::min(columns_.extent, even_piece(columns_.extent, most_columns, transpose_side));
   tile_rows_ =
       std::min(rows_.extent, even_piece(rows_.extent, elements / tile_columns_, transposes ? transpose_side : 1));

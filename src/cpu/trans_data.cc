@@ -2,6 +2,7 @@
 
 #include "core/parallel.h"
 #include "cpu/box_copy.h"
+#include "cpu/column_blocks.h"
 
 namespace tilewright::detail {
 namespace {
@@ -42,10 +43,8 @@ class Pass {
 
 class BoxedTransData final : public Routine {
  public:
-  BoxedTransData(const TransDataProblem& problem, const Kernels& kernels)
-      : kernel_(kernels.copy(problem.dtype, problem.dtype)), bytes_(size_of(problem.dtype)) {
-    for (const Axis& axis : problem.output.axes) bytes_ *= static_cast<double>(axis.extent());
-    const StreamKernel stream = bytes_ >= least_streamed_output || streams_small_outputs ? kernels.stream : nullptr;
+  BoxedTransData(const TransDataProblem& problem, const Kernels& kernels, double bytes, StreamKernel stream)
+      : kernel_(kernels.copy(problem.dtype, problem.dtype)), bytes_(bytes) {
     const Boxes boxes = boxes_of(problem);
     clearing_.add(boxes.cleared, true, size_of(problem.dtype), stream);
     copying_.add(boxes.values, false, size_of(problem.dtype), stream);
@@ -74,7 +73,13 @@ class BoxedTransData final : public Routine {
 void stream_small_outputs(bool on) { streams_small_outputs = on; }
 
 std::unique_ptr<Routine> plan_trans_data(const TransDataProblem& problem, const Kernels& kernels) {
-  return std::make_unique<BoxedTransData>(problem, kernels);
+  double bytes = size_of(problem.dtype);
+  for (const Axis& axis : problem.output.axes) bytes *= static_cast<double>(axis.extent());
+  const StreamKernel stream = bytes >= least_streamed_output || streams_small_outputs ? kernels.stream : nullptr;
+  // Boxes can stream blocks of columns, but not whole rows.
+  if (auto splitting = stream == nullptr ? plan_column_blocks(problem, kernels, true) : nullptr) return splitting;
+  if (auto joining = plan_column_blocks(problem, kernels, false)) return joining;
+  return std::make_unique<BoxedTransData>(problem, kernels, bytes, stream);
 }
 
 }  // namespace tilewright::detail

@@ -286,6 +286,11 @@ class Draws {
 
   TransDataSpec trans_data_spec() {
     using enum Format;
+    if (random_.one_in(3)) {
+      const bool splits = random_.one_in(2);
+      return draw_trans_data_spec(random_, {extent(6), 7 + extent(100), extent(600)}, splits ? ND : FRACTAL_NZ,
+                                  splits ? FRACTAL_NZ : ND);
+    }
     Shape logical(random_.pick({1, 2, 2, 3, 4, 4, 4, 5, 5, 5, 6}));
     for (int64_t& size : logical) size = or_none(extent(random_.one_in(2) ? 6 : 600));
     const auto format = [&] {

@@ -98,9 +98,9 @@ void count_choices(const std::string& name, Kernel (*&choose)(Types...),
 }
 
 void count(const std::string& name, detail::Kernels& kernels) {
-  auto& [isa, lanes, floats, pairs, bytes, bounded_bytes, copy, stream, finish, requantize, normalize, softmax, small,
-         thin, moments, blend, combine, signed_sum, add_weighted, winners, contenders, depthwise, depthwise_slice,
-         planar, winograd] = kernels;
+  auto& [isa, lanes, floats, pairs, bytes, bounded_bytes, copy, stream, split_columns, join_columns, finish, requantize,
+         normalize, softmax, small, thin, moments, blend, combine, signed_sum, add_weighted, winners, contenders,
+         depthwise, depthwise_slice, planar, winograd] = kernels;
   count(name + " float32", floats);
   count(name + " bfloat16", pairs);
   count(name + " int8", bytes);
@@ -113,6 +113,8 @@ void count(const std::string& name, detail::Kernels& kernels) {
   count_choices(name + " normalize", normalize, {{f32}, {pairs.left_type}, {bytes.left_type}});
   count_choices(name + " thin", thin, {{f32}, {f16}, {bf16}});
   count(name + " stream", stream);
+  count(name + " split_columns", split_columns);
+  count(name + " join_columns", join_columns);
   count(name + " softmax", softmax);
   count(name + " small", small);
   count(name + " moments", moments);

@@ -50,6 +50,41 @@ TEST(TransData, VectorsMatricesAndBatches) {
   });
 }
 
+TEST(TransData, BlocksOfColumnsOfEveryLastWidthAndOverSeveralTasks) {
+  for_each_seed(3, [](Random& random) {
+    const auto both_ways = [&](const Shape& logical, Format plain, Format blocked) {
+      check_pair(random, logical, plain, blocked);
+      check_pair(random, logical, blocked, plain);
+    };
+    for (std::int64_t columns = 1; columns <= 33; ++columns) {
+      both_ways({2, random.integer(8, 40), columns}, ND, FRACTAL_NZ);
+      both_ways({2, columns, 2, 3, random.integer(3, 9)}, NDHWC, NDC1HWC0);
+    }
+    both_ways({random.integer(500, 600), random.pick({500, 512})}, ND, FRACTAL_NZ);
+    both_ways({random.integer(200, 300), 17, 19}, ND, FRACTAL_NZ);
+  });
+}
+
+TEST(TransData, DenseRowsAreSplitAndJoinedInOnePass) {
+  const TensorDesc matrices(f16, {3, 20, 40}), fractals(f16, {3, 3, 2, 16, 16});
+  const TensorDesc last(f32, {2, 5, 6, 7, 20}), blocked(f32, {2, 5, 2, 6, 7, 16});
+  EXPECT_EQ(TransData({matrices, fractals, ND, FRACTAL_NZ}).algorithm(), "column blocks");
+  EXPECT_EQ(TransData({fractals, matrices, FRACTAL_NZ, ND}).algorithm(), "column blocks");
+  EXPECT_EQ(TransData({last, blocked, NDHWC, NDC1HWC0}).algorithm(), "column blocks");
+  EXPECT_EQ(TransData({blocked, last, NDC1HWC0, NDHWC}).algorithm(), "column blocks");
+}
+
+TEST(TransData, TransposesWhoseLinesShareCacheSets) {
+  for_each_seed(2, [](Random& random) {
+    for (const std::int64_t channels : {70, 256, 512}) {
+      for (const std::int64_t width : {301, 512}) {
+        check_pair(random, {1, channels, 1, width}, NCHW, NHWC);
+        check_pair(random, {1, channels, 1, width}, NHWC, NCHW);
+      }
+    }
+  });
+}
+
 TEST(TransData, LargeOutputsBypassTheCaches) {
   detail::stream_small_outputs(true);
   for_each_seed(8, [](Random& random) {

@@ -40,6 +40,24 @@ using CopyKernel = void (*)(const CopyArgs&);
 /// the writes until this one has made a call with `is_last`.
 using StreamKernel = void (*)(const std::byte* from, std::byte* to, Index bytes, bool is_last);
 
+/// Splits the rows of a matrix into blocks of columns, padded with zeros, or joins such blocks. A block's rows follow
+/// each other. Distances are in bytes.
+struct ColumnBlockArgs {
+  const std::byte* from;
+  std::byte* to;
+  Index pitch;  ///< of the whole rows
+  Index width;  ///< of a block: 32 or 64
+  Index block_pitch;
+  Index bytes;  ///< of a whole row
+  Index rows;
+  Index zero_rows;  ///< that splitting writes after them
+  Index band;       ///< rows of one block that are taken before those of the next
+  Index layers;     ///< so many matrices, evenly spaced
+  Index from_layer;
+  Index to_layer;
+};
+using ColumnBlockKernel = void (*)(const ColumnBlockArgs&);
+
 /// Multiply kernels work in 32-bit words. One *step* along the summed axis takes one word from each side: a float32, a
 /// pair of bfloat16 or int16, or four bytes.
 inline constexpr Index word_size = 4;
@@ -312,6 +330,8 @@ struct Kernels {
   /// or to u8 (plus 128).
   CopyKernel (*copy)(DType from, DType to);
   StreamKernel stream = nullptr;  ///< null where no store bypasses the caches
+  ColumnBlockKernel split_columns;
+  ColumnBlockKernel join_columns;
   /// For the float types, i8 and i32.
   FinishKernel (*finish)(DType to);
   /// From int32 sums to an int8 Multiplier's left_type, quantising after the activation. There is no offset or addend.

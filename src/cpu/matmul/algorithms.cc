@@ -81,7 +81,7 @@ class InPlaceOrPanels final : public Routine {
       : name_(name), plain_(std::move(plain)), packed_(plan_blocked_matmul(problem, kernels)) {}
 
   [[nodiscard]] std::string_view name() const override { return name_; }
-  [[nodiscard]] std::string tiles() const override { return plain_->tiles(); }
+  [[nodiscard]] std::string tiles() const override { return packed_->tiles(); }
   [[nodiscard]] ScratchNeeds needs() const override { return larger(plain_->needs(), packed_->needs()); }
   [[nodiscard]] const Packing* packing() const override { return packed_->packing(); }
 

@@ -28,7 +28,7 @@ class Copy {
     } else if constexpr (std::is_same_v<From, To> && HasHalf<V>) {
       // Whole vectors win only where each element fills a lane, the tiles are full, and their rows fit in the cache's
       // sets.
-      const bool share_sets = args.to_row * Index{sizeof(Target)} % 4096 == 0;
+      const bool share_sets = args.to_row * Index{sizeof(Target)} % 2048 == 0;
       using Zip = ZipTranspose<typename V::Half, Source>;
       const Index shorter = smaller(args.rows, args.columns);
       if (transposes && shorter >= Zip::side && (per_lane > 1 || shorter < lanes || share_sets)) return Zip::run(args);
@@ -176,23 +176,28 @@ class Copy {
     const Index rows = smaller(args.rows, height);
     const Index columns = smaller(args.columns, width);
 
-    // The inner loop runs along the side whose lines lie further apart, so that they are followed to their ends.
-    const bool downward = magnitude(args.from_column) > magnitude(args.to_row);
-    for (Index outer = 0; outer < (downward ? args.columns : args.rows); outer += downward ? width : height) {
-      for (Index inner = 0; inner < (downward ? args.rows : args.columns); inner += downward ? height : width) {
-        const Index r = downward ? inner : outer;
-        const Index c = downward ? outer : inner;
-        // A last tile moves back to overlap its neighbour, which is cheaper than masking.
-        const Index top = smaller(r, args.rows - rows);
-        const Index left = smaller(c, args.columns - columns);
-        const Source* from = static_cast<const Source*>(args.from) + top + left * args.from_column;
-        Target* to = static_cast<Target*>(args.to) + top * args.to_row + left;
-        if (rows == height && columns == width) {
-          tile<down, across>(from, args.from_column, to, args.to_row, height, width, All{}, All{});
-        } else {
-          tile<down, across>(from, args.from_column, to, args.to_row, rows, columns, V::part(smaller(rows, lanes)),
-                             V::part(smaller(columns, lanes)));
-        }
+    const auto at = [&](Index r, Index c) TILEWRIGHT_LAMBDA {
+      // A last tile moves back to overlap its neighbour, which is cheaper than masking.
+      const Index top = smaller(r, args.rows - rows);
+      const Index left = smaller(c, args.columns - columns);
+      const Source* from = static_cast<const Source*>(args.from) + top + left * args.from_column;
+      Target* to = static_cast<Target*>(args.to) + top * args.to_row + left;
+      if (rows == height && columns == width) {
+        tile<down, across>(from, args.from_column, to, args.to_row, height, width, All{}, All{});
+      } else {
+        tile<down, across>(from, args.from_column, to, args.to_row, rows, columns, V::part(smaller(rows, lanes)),
+                           V::part(smaller(columns, lanes)));
+      }
+    };
+    const bool downward =
+        TransposeOrder(args.from_column * Index{sizeof(Source)}, args.to_row * Index{sizeof(Target)}).downward;
+    const Index length = downward ? args.rows : args.columns;
+    const Index stretch = downward ? 128 : 256;
+    for (Index first = 0; first < length; first += stretch) {
+      const Index end = smaller(first + stretch, length);
+      for (Index outer = 0; outer < (downward ? args.columns : args.rows); outer += downward ? width : height) {
+        for (Index inner = first; inner < end; inner += downward ? height : width)
+          at(downward ? inner : outer, downward ? outer : inner);
       }
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/kernels/generic/column_blocks.h"
 #include "cpu/kernels/generic/copy.h"
 #include "cpu/kernels/generic/depthwise.h"
 #include "cpu/kernels/generic/finish.h"
@@ -26,6 +27,8 @@ Kernels kernels_over(Isa isa) {
           .bf16 = Product<V, FloatDot<V>>::multiplier(),
           .i8 = Product<V, Int16Dot<V>>::multiplier(),
           .copy = copy_kernel<V>,
+          .split_columns = move_column_blocks<V, true>,
+          .join_columns = move_column_blocks<V, false>,
           .finish = finish_kernel<V>,
           .requantize = requantize_kernel<V>,
           .normalize = normalize_kernel<V>,

@@ -4,7 +4,7 @@
 // zip<size, high>(a, b), which alternates the elements in the low or high part of each half.
 #pragma once
 
-#include "cpu/kernels/generic/vector.h"
+#include "cpu/kernels/generic/transpose_order.h"
 
 namespace tilewright::detail {
 namespace {
@@ -51,13 +51,12 @@ class ZipTranspose {
   static constexpr int size = sizeof(T);
 
   [[gnu::noinline]] static void large(const CopyArgs args) {
-    // Few of the lines that lie far apart are open at a time, since they may share a set of the cache. They are
-    // followed for as long as the other side's lines stay in the level 1 cache.
     const auto at = [&](Index row, Index column) TILEWRIGHT_LAMBDA {
       tile<true>(args, smaller(row, args.rows - side), smaller(column, args.columns - 2 * side));
     };
-    if (magnitude(args.from_column) > magnitude(args.to_row)) {
-      constexpr Index stretch = 1024 / size;
+    const TransposeOrder order(args.from_column * size, args.to_row * size);
+    if (order.downward) {
+      const Index stretch = smaller(1024 / size, order.lines_kept());
       for (Index top = 0; top < args.rows; top += stretch) {
         const Index bottom = smaller(top + stretch, args.rows);
         for (Index column = 0; column < args.columns; column += 2 * side) {
@@ -66,15 +65,19 @@ class ZipTranspose {
       }
       return;
     }
+    // Few of the destination's lines are open at a time. More are if the source's would be lost before the next band.
     constexpr Index stretch = 512 / size;
-    constexpr Index band = side < 8 ? 8 : side;
+    const Index band = side < 8 || order.lines_kept() <= 32 ? 2 * side : side;
     for (Index left = 0; left < args.columns; left += stretch) {
       const Index right = smaller(left + stretch, args.columns);
       for (Index top = 0; top < args.rows; top += band) {
-        const bool has_second = band > side && top + side < args.rows;
-        for (Index column = left; column < right; column += 2 * side) {
-          at(top, column);
-          if (has_second) at(top + side, column);
+        if (band > side && top + side < args.rows) {
+          for (Index column = left; column < right; column += 2 * side) {
+            at(top, column);
+            at(top + side, column);
+          }
+        } else {
+          for (Index column = left; column < right; column += 2 * side) at(top, column);
         }
       }
     }
