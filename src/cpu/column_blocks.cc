@@ -124,6 +124,8 @@ std::unique_ptr<Routine> plan_column_blocks(const TransDataProblem& problem, con
                   (splits ? problem.output : problem.input).axes, size_of(problem.dtype));
   if (!matrices || (matrices->width != 32 && matrices->width != 64) || matrices->rows.extent < least_rows)
     return nullptr;
+  // Dense rows of one block are a plain copy.
+  if (matrices->rows.from == matrices->width && matrices->bytes == matrices->width) return nullptr;
   // Tasks take bands of whole rows, so a few long ones would not spread over the threads.
   constexpr Index least_bands = 32;
   if (matrices->bytes > task_bytes / usual_band && matrices->rows.extent < least_bands * usual_band) return nullptr;

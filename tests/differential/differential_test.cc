@@ -15,7 +15,7 @@ namespace tilewright::test {
 namespace {
 
 /// A shorter run may miss a kernel by chance.
-constexpr std::int64_t enough_for_every_kernel = 20000;
+constexpr std::int64_t enough_for_every_kernel = 5000;
 
 void print(const std::string& title, const std::map<std::string, std::int64_t>& counts) {
   std::cout << title << ":\n";

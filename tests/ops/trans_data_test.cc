@@ -72,6 +72,7 @@ TEST(TransData, DenseRowsAreSplitAndJoinedInOnePass) {
   EXPECT_EQ(TransData({fractals, matrices, FRACTAL_NZ, ND}).algorithm(), "column blocks");
   EXPECT_EQ(TransData({last, blocked, NDHWC, NDC1HWC0}).algorithm(), "column blocks");
   EXPECT_EQ(TransData({blocked, last, NDC1HWC0, NDHWC}).algorithm(), "column blocks");
+  EXPECT_EQ(TransData({{f32, {1 << 20, 16}}, {f32, {1 << 20, 16}}}).algorithm(), "boxes");
 }
 
 TEST(TransData, TransposesWhoseLinesShareCacheSets) {

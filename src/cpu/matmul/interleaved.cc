@@ -66,7 +66,10 @@ std::optional<Tile> tile_for(const MatmulProblem& problem) {
     if (bytes <= usual_staged_bytes) return tile;
     const bool can_cut_rows = cuts_rows && tile.rows > least_rows;
     const bool can_cut_columns = cuts_columns && tile.columns > column_unit;
-    if (can_cut_rows && (!can_cut_columns || 2 * tile.rows >= tile.columns)) {
+    // The output is written in stretches along its closer side.
+    const bool is_upright = is_interleaved(problem.output) && has_closer_rows(problem.output);
+    if (can_cut_rows &&
+        (!can_cut_columns || (is_upright ? tile.rows > 3 * tile.columns : 2 * tile.rows >= tile.columns))) {
       tile.rows = round_up(ceil_div(tile.rows, 2), row_unit);
     } else if (can_cut_columns) {
       tile.columns = round_up(ceil_div(tile.columns, 2), column_unit);

@@ -189,10 +189,11 @@ class Copy {
                            V::part(smaller(columns, lanes)));
       }
     };
-    const bool downward =
-        TransposeOrder(args.from_column * Index{sizeof(Source)}, args.to_row * Index{sizeof(Target)}).downward;
+    const TransposeOrder order(args.from_column * Index{sizeof(Source)}, args.to_row * Index{sizeof(Target)});
+    const bool downward = order.downward;
     const Index length = downward ? args.rows : args.columns;
-    const Index stretch = downward ? 128 : 256;
+    // Only lines that straddle two tiles are needed again.
+    const Index stretch = (downward ? order.to_crowding : order.from_crowding) < cache_line ? 128 : length;
     for (Index first = 0; first < length; first += stretch) {
       const Index end = smaller(first + stretch, length);
       for (Index outer = 0; outer < (downward ? args.columns : args.rows); outer += downward ? width : height) {
