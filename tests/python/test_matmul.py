@@ -41,7 +41,7 @@ def test_tall_products_need_no_panels(rng, sides):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
-@pytest.mark.parametrize("sides", [(1, 5, 3, 1027), (2, 13, 577, 261), (1, 24, 1024, 600), (1, 7, 33001, 256)])
+@pytest.mark.parametrize("sides", [(1, 5, 3, 1027), (2, 13, 577, 261), (1, 24, 1024, 600), (1, 7, 33001, 260)])
 def test_flat_products_give_the_bits_of_panels(rng, sides, dtype):
     batch, m, k, n = sides
     a, b, bias = draw(rng, (batch, m, k), dtype), draw(rng, (batch, k, n), dtype), draw(rng, n)

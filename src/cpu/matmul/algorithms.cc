@@ -66,10 +66,12 @@ bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
 /// Whether its rows are so few that packing a row-major right side would take about as long as multiplying by it.
 bool is_flat(const MatmulProblem& problem, const Kernels& kernels) {
   constexpr Index most_rows = 24;
-  // The engine reads narrower float32 rows in place too, and they lie close enough together.
-  const Index least_columns = problem.b.dtype == DType::f32 ? 256 : most_rows + 1;
-  return problem.a.rows.extent() <= most_rows && problem.b.columns.extent() >= least_columns &&
-         is_row_major(problem.b) && multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group == 1;
+  const Index columns = problem.b.columns.extent();
+  // The engine reads narrow float32 rows in place too. Wide panels of whole vectors do well with somewhat longer ones.
+  const bool suits_engine = problem.b.dtype == DType::f32 &&
+                            (columns < 256 || (columns <= 8 * kernels.f32.max_columns && columns % kernels.lanes == 0));
+  return problem.a.rows.extent() <= most_rows && columns > most_rows && !suits_engine && is_row_major(problem.b) &&
+         multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group == 1;
 }
 
 /// Reads a weight where it lies, unless it is given packed. That form is the panels of a product of any other height,

@@ -14,9 +14,12 @@ constexpr Index most_piece = 4096;
 constexpr Index usual_sums = 8192;  // of one task
 
 /// A row-major operand is read so many rows at a time. Few streams suit memory, and many save passes over the sums.
-Index steps_for(Index few, double bytes) {
+/// Short rows share pages, and so streams.
+Index steps_for(Index few, Index depth, Index many) {
   constexpr double cached_bytes = 16 << 20;
-  return few <= thin_side / 2 || bytes > cached_bytes ? 16 : 64;
+  constexpr Index band_elements = 16 << 10;
+  const bool is_cached = static_cast<double>(depth) * static_cast<double>(many) * word_size <= cached_bytes;
+  return std::clamp<Index>(round_down(band_elements / many, 16), few > thin_side / 2 && is_cached ? 64 : 16, 128);
 }
 
 class ThinMatmul final : public Routine {
@@ -35,7 +38,7 @@ class ThinMatmul final : public Routine {
         many_((swapped ? problem.a.rows : problem.b.columns).extent()),
         depth_(problem.a.columns.extent()),
         piece_(std::min(many_, std::clamp<Index>(round_down(usual_sums / few_, 64), 512, most_piece))),
-        steps_(steps_for(few_, static_cast<double>(depth_) * static_cast<double>(many_) * word_size)),
+        steps_(steps_for(few_, depth_, many_)),
         part_depth_(across_ ? block_steps_for(depth_) : std::min(depth_, most_depth_along)),
         sum_(ceil_div(depth_, part_depth_)),
         few_pitch_(spread_pitch(part_depth_)),

@@ -66,8 +66,10 @@ class ThinProduct {
   template <int rows>
   [[gnu::noinline]] static void across_band(const ThinArgs args, bool is_first, bool is_last) {
     constexpr int vectors = V::max_vectors * (rows <= 2 ? 2 : 1);
+    // With very few rows, two tiles pass too soon to hide the wait for memory.
+    const Index bytes_ahead = args.rows <= 4 ? 512 : 2 * V::max_vectors * lanes * word_size;
     // Near the end of these rows, prefetching goes on at the start of the next.
-    const Index distance = smaller(2 * V::max_vectors * lanes * word_size / sizeof(Stored), args.columns);
+    const Index distance = smaller(bytes_ahead / Index{sizeof(Stored)}, args.columns);
     const auto ahead_of = [&](Index column) TILEWRIGHT_LAMBDA {
       return column + distance < args.columns ? distance : distance - args.columns + args.depth * args.many_pitch;
     };
