@@ -83,9 +83,7 @@ class BlockedMatmul final : public Routine {
     const bool repacks = operands.packed == nullptr && batch * whole_.rows > wanted * most_rows;
     const Scratch scratch(workspace, needs_, wanted, repacks);
     const std::byte* packed = packed_for_run(panels_, operands, operands.data[b_operand], scratch, threads);
-    const TaskShape shape =
-        share_out(fitting(scratch.share), whole_, {whole_.rows > 2 * strip ? strip / 2 : strip / 6, panels_.width()},
-                  batch, scratch.workers);
+    const TaskShape shape = shared_out(fitting(scratch.share), batch, scratch.workers);
     const Buffers map = buffers(shape);
     const Index down = ceil_div(whole_.rows, shape.rows);
     const Index across = ceil_div(whole_.columns, shape.columns);
@@ -159,6 +157,16 @@ class BlockedMatmul final : public Routine {
         shape.rows -= strip;
       }
     }
+    return shape;
+  }
+
+  [[nodiscard]] TaskShape shared_out(TaskShape most, Index batch, int workers) const {
+    const Index row_unit = whole_.rows > 2 * strip ? strip / 2 : strip / 6;
+    TaskShape shape = share_out(most, whole_, {row_unit, panels_.width()}, batch, workers);
+    // A narrow last block of columns would leave its worker idle. Then each worker takes rows of every block instead.
+    const bool is_uneven = 8 * round_up(whole_.columns, shape.columns) > 9 * panels_.padded(whole_.columns);
+    if (whole_.columns > shape.columns && is_uneven && whole_.rows >= workers * strip)
+      shape.rows = share_out({shape.rows, 1}, {whole_.rows, 1}, {row_unit, 1}, batch, workers).rows;
     return shape;
   }
 
