@@ -65,7 +65,7 @@ class BlockedColumns final : public Routine {
       : matrices_(matrices), splits_(splits), kernel_(kernel) {
     // Rows that fall in the same sets of the cache are taken fewer at a time, but a block is still written in
     // stretches.
-    if (matrices.rows.from % 2048 == 0) band_ = splits ? 512 / matrices.width : usual_band / 2;
+    if (rows_collide(matrices.rows.from)) band_ = splits ? 512 / matrices.width : usual_band / 2;
   }
 
   [[nodiscard]] std::string_view name() const override { return "column blocks"; }

@@ -40,6 +40,9 @@ using CopyKernel = void (*)(const CopyArgs&);
 /// the writes until this one has made a call with `is_last`.
 using StreamKernel = void (*)(const std::byte* from, std::byte* to, Index bytes, bool is_last);
 
+/// Whether rows that are so many bytes apart fall in very few sets of the level 1 cache.
+[[gnu::always_inline]] constexpr bool rows_collide(Index bytes) { return bytes % 2048 == 0; }
+
 /// Splits the rows of a matrix into blocks of columns, padded with zeros, or joins such blocks. A block's rows follow
 /// each other. Distances are in bytes.
 struct ColumnBlockArgs {

@@ -53,9 +53,6 @@ inline bool is_row_major(const MatmulProblem::Matrices& matrices) {
   return is_plain(matrices) && matrices.columns.inner().stride == 1;
 }
 
-/// Whether rows that are so many bytes apart fall in very few sets of the level 1 cache.
-constexpr bool rows_collide(Index bytes) { return bytes % 2048 == 0; }
-
 inline bool is_column_major(const MatmulProblem::Matrices& matrices) {
   return matrices.rows.inner().stride == 1 && matrices.columns.inner().stride != 1;
 }

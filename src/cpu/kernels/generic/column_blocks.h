@@ -16,19 +16,7 @@ class ColumnBlocks {
   }
 
  private:
-  static constexpr Index vector_bytes = V::lanes * word_size;
   static constexpr std::byte zeros[width]{};
-
-  template <Index size>
-  TILEWRIGHT_INLINE static void move(std::byte* to, const std::byte* from) {
-    if constexpr (size >= vector_bytes) {
-      TILEWRIGHT_UNROLL
-      for (Index at = 0; at < size; at += vector_bytes)
-        V::template store<4>(to + at, V::template load<4>(from + at, All{}), All{});
-    } else {
-      std::memcpy(to, from, size);
-    }
-  }
 
   /// What a row has past its whole blocks is covered by two moves of `size` bytes, which overlap.
   template <Index size>
@@ -51,22 +39,18 @@ class ColumnBlocks {
             visit(to, from);
         };
         for (Index block = 0; block < whole; ++block)
-          each_row(block, [](std::byte* to, const std::byte* from) TILEWRIGHT_LAMBDA { move<width>(to, from); });
+          each_row(block,
+                   [](std::byte* to, const std::byte* from) TILEWRIGHT_LAMBDA { move_bytes<V, width>(to, from); });
         if (rest == 0) continue;
         each_row(whole, [&](std::byte* to, const std::byte* from) TILEWRIGHT_LAMBDA {
-          if (splits) move<width>(to, zeros);
-          move<size>(to, from);
-          move<size>(to + rest - size, from + rest - size);
+          if (splits) move_bytes<V, width>(to, zeros);
+          move_bytes<V, size>(to, from);
+          move_bytes<V, size>(to + rest - size, from + rest - size);
         });
       }
       for (Index block = 0; splits && args.zero_rows > 0 && block * width < args.bytes; ++block) {
-        for (Index row = args.rows; row < args.rows + args.zero_rows; ++row) {
-          typename V::I zero{};
-          V::hide(zero);  // or the loop becomes a call of memset
-          for (Index at = 0; at < width; at += vector_bytes) {
-            std::memcpy(target + block * to_block + row * width + at, &zero, smaller(width, vector_bytes));
-          }
-        }
+        for (Index row = args.rows; row < args.rows + args.zero_rows; ++row)
+          move_bytes<V, width>(target + block * to_block + row * width, zeros);
       }
     }
   }

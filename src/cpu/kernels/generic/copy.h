@@ -28,7 +28,7 @@ class Copy {
     } else if constexpr (std::is_same_v<From, To> && HasHalf<V>) {
       // Whole vectors win only where each element fills a lane, the tiles are full, and their rows fit in the cache's
       // sets.
-      const bool share_sets = args.to_row * Index{sizeof(Target)} % 2048 == 0;
+      const bool share_sets = rows_collide(args.to_row * Index{sizeof(Target)});
       using Zip = ZipTranspose<typename V::Half, Source>;
       const Index shorter = smaller(args.rows, args.columns);
       if (transposes && shorter >= Zip::side && (per_lane > 1 || shorter < lanes || share_sets)) return Zip::run(args);
@@ -59,15 +59,6 @@ class Copy {
   static constexpr int per_lane = std::is_same_v<From, To> ? word_size / sizeof(Source) : 1;
   static constexpr Index vector_bytes = lanes * word_size;
 
-  template <Index size>
-  TILEWRIGHT_INLINE static void move_bytes(std::byte* to, const std::byte* from) {
-    if constexpr (size == vector_bytes) {
-      V::template store<4>(to, V::template load<4>(from, All{}), All{});
-    } else {
-      std::memcpy(to, from, size);
-    }
-  }
-
   /// Copies rows of `bytes`. With `from_step` 0, each vector of a row is the same one.
   TILEWRIGHT_INLINE static void move_rows(const void* source, Index from_pitch, Index from_step, void* target,
                                           Index to_pitch, Index rows, Index bytes) {
@@ -80,10 +71,10 @@ class Copy {
     // A short row is one move, or two that overlap.
     const auto of_size = [&]<Index size>(std::integral_constant<Index, size>) TILEWRIGHT_LAMBDA {
       if (bytes == size)
-        return each_row([](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA { move_bytes<size>(to, from); });
+        return each_row([](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA { move_bytes<V, size>(to, from); });
       each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA {
-        move_bytes<size>(to, from);
-        move_bytes<size>(to + bytes - size, from + (bytes - size) * from_step);
+        move_bytes<V, size>(to, from);
+        move_bytes<V, size>(to + bytes - size, from + (bytes - size) * from_step);
       });
     };
     if (bytes <= 2 * vector_bytes) {
@@ -93,7 +84,7 @@ class Copy {
           [&](auto bits) TILEWRIGHT_LAMBDA { of_size(std::integral_constant<Index, Index{1} << (bits() - 1)>()); });
     }
     const auto move = [&](const std::byte* from, std::byte* to, Index at)
-                          TILEWRIGHT_LAMBDA { move_bytes<vector_bytes>(to + at, from + at * from_step); };
+                          TILEWRIGHT_LAMBDA { move_bytes<V, vector_bytes>(to + at, from + at * from_step); };
     each_row([&](const std::byte* from, std::byte* to) TILEWRIGHT_LAMBDA {
       for (Index at = 0; at < bytes - vector_bytes; at += vector_bytes) move(from, to, at);
       move(from, to, bytes - vector_bytes);

@@ -66,6 +66,19 @@ TILEWRIGHT_INLINE void with_constant(Index value, const Visit& visit) {
   visit(std::integral_constant<int, most>{});
 }
 
+/// `size` is a power of two.
+template <class V, Index size>
+TILEWRIGHT_INLINE void move_bytes(std::byte* to, const std::byte* from) {
+  constexpr Index vector_bytes = V::lanes * word_size;
+  if constexpr (size >= vector_bytes) {
+    TILEWRIGHT_UNROLL
+    for (Index at = 0; at < size; at += vector_bytes)
+      V::template store<4>(to + at, V::template load<4>(from + at, All{}), All{});
+  } else {
+    std::memcpy(to, from, size);
+  }
+}
+
 /// Copies fewer than 64 bytes without a call, which would make the compiler save every vector register.
 TILEWRIGHT_INLINE void copy_few(void* to, const void* from, Index bytes) {
   Index done = 0;
