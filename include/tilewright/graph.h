@@ -82,6 +82,9 @@ class Graph {
   /// By numpy.matmul's rules, for two values. With a constant on the right, linear() keeps it packed.
   Value matmul(Value a, Value b);
 
+  /// Along the last axis, as Linear. It runs on the layer's instruction set.
+  Value layer(Value x, const Layer& layer);
+
   /// `x` is a map with its channels last, as SwinBlock takes it. Of `config`, no description of a tensor is read, and
   /// of `constants` neither x nor the output. The block runs on its layers' instruction set.
   Value swin_block(Value x, const SwinBlockConfig& config, const SwinBlockArgs& constants = {});

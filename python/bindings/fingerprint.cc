@@ -26,7 +26,13 @@ nb::bytes fingerprint_of(const nb::args& values) {
   return nb::bytes(result.data(), sizeof result);
 }
 
+nb::bytes identities_of(const nb::list& tensors) {
+  const std::vector<std::int64_t> words = torch_identities(tensors);
+  return nb::bytes(words.data(), words.size() * sizeof words[0]);
+}
+
 const Definition definition([](nb::module_& module) {
+  module.def("_identities", identities_of, "The addresses, layouts, types and versions of PyTorch's tensors.");
   module.def("_fingerprint", fingerprint_of, "A digest of dense arrays, which changes when any of them does.");
 });
 

@@ -204,6 +204,7 @@ const Definition definition([](nb::module_& module) {
       "Values are [N, C, ...], and arguments mean what they do in torch.nn.functional. Weights are copied,\n"
       "unless `borrow` promises that they stay as they are.",
       nb::is_final());
+  define_layer(graph);
   define_swin_block(graph);
   graph
       .def(

@@ -20,7 +20,8 @@ struct OwningGraph {
   bool channels_last = false;  ///< whether the first input is
 };
 
-/// Adds the method of that name, which shares its arguments with the function.
+// These add the method of that name, which shares its arguments with a function.
+void define_layer(nb::class_<OwningGraph>& graph);
 void define_swin_block(nb::class_<OwningGraph>& graph);
 
 }  // namespace tilewright::python

@@ -1,6 +1,7 @@
 #include "layer.h"
 
 #include "activation.h"
+#include "graph.h"
 #include "numpy_array.h"
 #include "tilewright/linear.h"
 
@@ -79,5 +80,14 @@ const Definition definition([](nb::module_& module) {
              "second(activation(first(x))) + residual, with no hidden tensor. `out` may be `x` or `residual`.");
 });
 
+Value add_layer(OwningGraph& self, Value x, nb::handle layer) {
+  return self.graph.layer(x, read_layer(Call("layer"), "layer", layer));
+}
+
 }  // namespace
+
+void define_layer(nb::class_<OwningGraph>& graph) {
+  graph.def("layer", add_layer, "x"_a, "layer"_a, "As tilewright.linear, on channels that come last.");
+}
+
 }  // namespace tilewright::python

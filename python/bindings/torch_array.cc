@@ -115,6 +115,25 @@ Tensor import_torch(const Argument& argument, Access access) {
   return {PyLong_AsVoidPtr(tensor.attr(INTERNED(data_ptr))().ptr()), desc.on(device)};
 }
 
+std::vector<std::int64_t> torch_identities(const nb::list& tensors) {
+  std::vector<std::int64_t> words;
+  // An inference tensor has no version. Asking first is quicker than an exception, and slower than neither.
+  bool asks = false;
+  for (const nb::handle tensor : tensors) {
+    words.push_back(nb::cast<std::int64_t>(tensor.attr(INTERNED(data_ptr))()));
+    words.push_back(reinterpret_cast<std::intptr_t>(tensor.attr(INTERNED(dtype)).ptr()));  // each exists once
+    for (const nb::object& values : {nb::getattr(tensor, INTERNED(shape)), tensor.attr(INTERNED(stride))()}) {
+      words.push_back(PyTuple_Size(values.ptr()));
+      for (const nb::handle value : nb::borrow<nb::tuple>(values)) words.push_back(nb::cast<std::int64_t>(value));
+    }
+    const bool is_skipped = asks && is_true(tensor.attr(INTERNED(is_inference))());
+    const nb::object version = is_skipped ? nb::none() : nb::getattr(tensor, INTERNED(_version), nb::none());
+    asks = asks || version.is_none();
+    words.push_back(version.is_none() ? -1 : nb::cast<std::int64_t>(version));
+  }
+  return words;
+}
+
 Array new_torch(const TensorDesc& desc) {
   const nb::object shape = to_tuple(desc.shape);
   const nb::object strides = to_tuple(desc.strides);

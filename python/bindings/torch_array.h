@@ -3,6 +3,8 @@
 // PyTorch is never imported: whoever holds a tensor has imported it already.
 #pragma once
 
+#include <vector>
+
 #include "array.h"
 #include "tilewright/threads.h"
 
@@ -21,6 +23,10 @@ void follow_torch_threads();
 
 Tensor import_torch(const Argument& argument, Access access);
 DType import_torch_dtype(const Argument& argument, nb::handle dtype);
+
+/// What tells tensors apart without reading their values, as far as PyTorch has counted the writes: their addresses,
+/// types, layouts and versions. A model has hundreds, which are in no cache after it has run, so each is visited once.
+std::vector<std::int64_t> torch_identities(const nb::list& tensors);
 
 /// An uninitialised tensor. `desc` is dense, with its axes in any order.
 Array new_torch(const TensorDesc& desc);

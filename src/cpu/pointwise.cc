@@ -48,6 +48,8 @@ class PointwiseRoutine final : public Routine {
     columns_ = even_piece(matrices_[2].columns.extent(), transposes ? 64 : tile_floats, 16);
     const Level across = matrices_[2].columns.inner();
     keeps_rows_ = across.stride == 1 && across.extent > 1 && across.extent % columns_ != 1;
+    copies_directly_ = !problem.b && activation_.kind == Activation::Kind::none && across.stride == 1 &&
+                       problem.output.dtype == DType::f32 && matrices_[2].rows.is_plain();
   }
 
   [[nodiscard]] std::string_view name() const override { return "elementwise"; }
@@ -64,6 +66,11 @@ class PointwiseRoutine final : public Routine {
       const Range columns = piece_of(all_columns, columns_, at.rest);
       const Index pitch = columns.size();
       const Block output = matrices_[2].block(operands.data[2], rows, columns);
+      if (copies_directly_) {
+        const Index down = matrices_[2].rows.inner().stride;
+        float* corner = reinterpret_cast<float*>(output.data) + rows.begin * down + columns.begin;
+        return widen_a_.gather(matrices_[0].block(operands.data[0], rows, columns), corner, down);
+      }
       alignas(cache_line) std::array<float, tile_floats> a;
       if (operands.data[1] == nullptr && keeps_rows_) {
         const FloatRows from = widen_a_.floats(matrices_[0].block(operands.data[0], rows, columns), a.data(), pitch);
@@ -89,6 +96,7 @@ class PointwiseRoutine final : public Routine {
   std::array<Matrix, 3> matrices_{};
   Index columns_ = 0;        // per tile
   bool keeps_rows_ = false;  // the scatter does not overwrite its sums, so they may be the operand itself
+  bool copies_directly_ = false;
 };
 
 }  // namespace

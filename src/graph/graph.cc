@@ -8,6 +8,7 @@
 #include "ops/activation.h"
 #include "ops/conv.h"
 #include "ops/volume.h"
+#include "tilewright/linear.h"
 #include "tilewright/matmul.h"
 #include "tilewright/pointwise.h"
 
@@ -168,6 +169,12 @@ Value Graph::linear(Value x, const ConstTensor& weight, const ConstTensor& bias)
     shape[1] = stored[0];
     check_vector("bias", bias, shape[1]);
     return unary(*draft_, node::Convolve{{weight.data(), as_volume(weight.desc())}, bias}, x, shape);
+  });
+}
+
+Value Graph::layer(Value x, const Layer& layer) {
+  return draft_->add("layer", [&] {
+    return unary(*draft_, node::Apply{layer}, x, Linear::output_shape({.x = draft_->desc_of(x), .layer = layer}));
   });
 }
 

@@ -67,6 +67,10 @@ struct Convolve {
 /// Of two values.
 struct Product {};
 
+struct Apply {
+  Layer layer;
+};
+
 /// Of the constants, x and the output are not used.
 struct Block {
   /// For these tensors, and for the constants as they lie.
@@ -123,9 +127,9 @@ struct Reshape {};
 
 }  // namespace node
 
-using Operation =
-    std::variant<node::Input, node::Constant, node::Convolve, node::Product, node::Block, node::Pass, node::Combine,
-                 node::Resample, node::ChannelNorm, node::Softmax, node::Concatenate, node::Select, node::Reshape>;
+using Operation = std::variant<node::Input, node::Constant, node::Convolve, node::Product, node::Apply, node::Block,
+                               node::Pass, node::Combine, node::Resample, node::ChannelNorm, node::Softmax,
+                               node::Concatenate, node::Select, node::Reshape>;
 
 /// value = activation(operation(input_activation(input_norm(operands))) + residual)
 struct Node {
@@ -148,7 +152,9 @@ struct Node {
     return conv != nullptr ? !conv->transposed : as<node::Resample>() != nullptr;
   }
   /// Whether its operator works along the last axis, and not on channels at axis 1.
-  [[nodiscard]] bool is_row_major() const { return as<node::Product>() != nullptr || as<node::Block>() != nullptr; }
+  [[nodiscard]] bool is_row_major() const {
+    return as<node::Product>() != nullptr || as<node::Apply>() != nullptr || as<node::Block>() != nullptr;
+  }
   [[nodiscard]] bool needs_statistics() const { return input_norm && !input_norm->is_fixed(); }
   /// The operands and the residual.
   [[nodiscard]] std::vector<NodeId> reads() const {

@@ -6,6 +6,7 @@
 #include "core/tensor_checks.h"
 #include "ops/volume.h"
 #include "tilewright/channel_norm.h"
+#include "tilewright/linear.h"
 #include "tilewright/matmul.h"
 #include "tilewright/pointwise.h"
 #include "tilewright/softmax.h"
@@ -105,6 +106,13 @@ class StepMaker {
     const Matmul plan({.a = input_->desc, .b = right->desc, .output = output_->desc, .isa = options_.isa});
     add("matmul", plan, [plan, right, left = input_, output = output_](const Frame& frame, const Step&) {
       plan.run({.a = frame[left], .b = frame[right], .output = frame[output]}, frame.scratch, frame.threads);
+    });
+  }
+
+  void operator()(const node::Apply& apply) const {
+    const Linear plan({.x = input_->desc, .layer = apply.layer, .output = output_->desc});
+    add("layer", plan, [plan, input = input_, output = output_](const Frame& frame, const Step&) {
+      plan.run({.x = frame[input], .output = frame[output]}, frame.scratch, frame.threads);
     });
   }
 

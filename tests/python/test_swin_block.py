@@ -97,6 +97,18 @@ def test_blocks_in_a_graph_between_layers_whose_channels_come_first(rng, version
     assert [step.operation for step in network.steps].count("swin_block") == 3
 
 
+def test_a_graph_applies_a_layer_along_the_last_axis(rng):
+    x, weight, bias = draw(rng, (2, 24, 5, 7)), draw(rng, (40, 24)), draw(rng, (40,))
+    graph = tw.Graph()
+    channels_last = graph.permute(graph.input(x), (0, 2, 3, 1))
+    graph.output(graph.activate(graph.layer(channels_last, tw.Layer(weight, bias)), "relu"))
+    expected = np.maximum(np.moveaxis(x, 1, -1).astype(np.float64) @ weight.T.astype(np.float64) + bias, 0)
+    assert_close(tw.Network(graph)(x), expected, "float32")
+    graph.layer(graph.input(x), tw.Layer(weight))
+    with pytest.raises(ValueError, match=r"node 'layer \d+': .*24"):
+        tw.Network(graph)
+
+
 def test_a_graph_names_a_block_that_does_not_fit(rng):
     graph = tw.Graph()
     graph.output(graph.swin_block(graph.input((1, 5, 24)), **packed(block_layers(rng)), heads=3, size=2, window=2))

@@ -27,6 +27,7 @@ pytestmark = THIRD_PARTY_WARNINGS
 BATCHES = [noise(8, 3, 32, 32, seed=seed) for seed in (2, 3)]
 X = noise(2, 3, 32, 32)
 BLOCK = "layers.0.blocks.1"
+MERGING = "layers.1.downsample"
 
 
 @pytest.fixture
@@ -106,11 +107,59 @@ def test_copies_files_and_compilers_keep_int8(fast, tmp_path):
         assert_same(other(X), fast(X), 1e-6)
 
 
-@pytest.mark.parametrize("field", ["first_quant_scale", "first_dequant_scale"])
+def test_patch_merging_is_int8_where_its_norm_comes_first(model, fast):
+    assert details(fast)[f"{MERGING}.reduction"] == "linear in 8 bits"
+    x = noise(2, 8, 8, model.get_submodule(MERGING).dim)
+    assert 1e-4 < error(fast.get_submodule(MERGING)(x), model.double().get_submodule(MERGING)(x.double())) < 0.03
+    assert ["layer", "fused"] in [line.split()[2:4] for line in str(tw.torch.profile(fast, X)).splitlines()]
+    swin = pytest.importorskip("torchvision").models.swin_transformer
+    second = nn.Sequential(timm_block(), swin.PatchMergingV2(24))
+    assert details(tw.torch.optimize(second, calibration=[noise(1, 8, 8, 24)]))["1.reduction"] == "linear"
+
+
+@pytest.mark.parametrize("name", ["reduction.weight", "norm.weight", "norm.bias"])
+def test_a_patch_merging_whose_weights_have_changed_runs_in_float(model, fast, name):
+    ours, theirs = fast.get_submodule(MERGING), model.get_submodule(MERGING)
+    x = noise(2, 8, 8, theirs.dim)
+    ours(x)
+    for merging in ours, theirs:
+        merging.get_parameter(name).data.mul_(9)
+    assert_same(ours(x), theirs(x))
+
+
+def test_a_state_dict_needs_no_int8_for_patch_merging(fast):
+    state, before = fast.state_dict(), fast(X)
+    fast.load_state_dict({key: value for key, value in state.items() if "reduction.tilewright_int8" not in key})
+    assert_same(fast(X), before, 0)
+    with pytest.raises(RuntimeError, match="Missing key"):
+        fast.load_state_dict({key: value for key, value in state.items() if "reduction_bias" not in key})
+
+
+@pytest.mark.parametrize("way", [lambda fast: fast, copy.deepcopy], ids=["itself", "copy"])
+@pytest.mark.parametrize(
+    "name", [f"{BLOCK}.tilewright_int8.second_dequant_scale", f"{MERGING}.reduction.tilewright_int8.reduction_weight"]
+)
+def test_a_frozen_model_sees_a_counted_write_to_any_int8_tensor(model, way, name):
+    frozen, checked = (way(tw.torch.optimize(model, calibration=BATCHES, freeze=each)) for each in (True, False))
+    with torch.no_grad():
+        before = [frozen(X) for _ in range(5)]
+        for each in frozen, checked:
+            each.get_parameter(name).neg_()
+        assert error(frozen(X), before[-1]) > 0.01
+        assert_same(frozen(X), checked(X), 0)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [f"{BLOCK}.tilewright_int8.first", f"{MERGING}.reduction.tilewright_int8.reduction"],
+    ids=["block", "merging"],
+)
+@pytest.mark.parametrize("field", ["quant_scale", "dequant_scale"])
 @pytest.mark.parametrize("value", [None, 0.0, torch.nan])
-def test_missing_zero_and_nan_scales_are_refused(model, fast, tmp_path, field, value):
-    key = f"{BLOCK}.tilewright_int8.{field}"
+def test_missing_zero_and_nan_scales_are_refused(model, fast, tmp_path, key, field, value):
+    module, layer = key.split(".tilewright_int8.")
+    key = f"{key}_{field}"
     tw.torch.save(fast, path := tmp_path / "model.safetensors")
     rewrite(path, lambda tensors, _: tensors.pop(key) if value is None else tensors[key].fill_(value))
-    with pytest.raises(ValueError, match=rf"{BLOCK}.*first"):
+    with pytest.raises(ValueError, match=rf"{module}.*{layer}"):
         tw.torch.load(model, path)

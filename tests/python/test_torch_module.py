@@ -182,7 +182,7 @@ def test_save_and_load(fast, tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda tensors, metadata: metadata.update({"tilewright.version": "2"}), "format version 2"),
+        (lambda tensors, metadata: metadata.update({"tilewright.version": "3"}), "format version 3"),
         (lambda tensors, metadata: metadata.pop("tilewright.version"), "not written by"),
         (lambda tensors, metadata: metadata.update({"tilewright.int8": "3"}), "not a list of names"),
         (lambda tensors, metadata: metadata.update({"tilewright.int8": '["up"]'}), "up, which is not a Swin block"),

@@ -35,3 +35,14 @@ def test_a_stored_model_opens(load):
     assert 1e-5 < error(fast.train().eval()(x), model.double()(x.double())) < 0.03
     assert (details(fast)["0"], details(fast)["4"]) == ("conv3d with BatchNorm", "swin_block in int8")
     assert not declined(fast)
+
+
+def with_merging():
+    swin = pytest.importorskip("torchvision").models.swin_transformer
+    return nn.Sequential(*architecture()[:-1], swin.PatchMerging(8))
+
+
+def test_a_stored_patch_merging_opens_in_int8():
+    fast, x = tw.torch.load(with_merging(), STORED / "model-v2.safetensors"), noise(2, 2, 3, 4, 4)
+    assert 1e-5 < error(fast(x), randomized(with_merging()).eval().double()(x.double())) < 0.03
+    assert (details(fast)["4"], details(fast)["5.reduction"]) == ("swin_block in int8", "linear in 8 bits")

@@ -4,21 +4,20 @@ Nothing is stored on a module, so copies and pickles hold plain weights only.
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import compress, filterfalse, repeat
-from operator import attrgetter, not_
+from itertools import compress, repeat
+from operator import not_
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tilewright._core import _fingerprint
+from tilewright._core import _fingerprint, _identities
 from tilewright.torch._sealed import are_sealed
 
 T = TypeVar("T")
 
 _ENTRIES_PER_OWNER = 8
-_FORM, _VERSION = attrgetter("dtype", "shape"), attrgetter("_version")
 
 
 class _Entry(NamedTuple):
@@ -35,15 +34,6 @@ def dense(tensor: Tensor) -> Tensor:
         return tensor
     layout = torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
     return tensor if tensor.ndim in (4, 5) and tensor.is_contiguous(memory_format=layout) else tensor.contiguous()
-
-
-def _identities(tensors: Sequence[Tensor]) -> tuple[list[Any], ...]:
-    """A tape has hundreds, so the loops are not Python's own."""
-    try:
-        versions = list(map(_VERSION, tensors))
-    except RuntimeError:  # An inference tensor has none.
-        versions = list(map(_VERSION, filterfalse(Tensor.is_inference, tensors)))
-    return *(list(map(read, tensors)) for read in (Tensor.data_ptr, Tensor.stride, _FORM)), versions
 
 
 class Cache(NamedTuple):

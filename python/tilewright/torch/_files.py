@@ -1,7 +1,8 @@
 """Saves and loads an optimised model's tensors, as safetensors.
 
 The file holds the state dict, with a shared tensor under its first name only. Its metadata has "tilewright.version",
-and "tilewright.int8", a JSON list of the names of the blocks that run in int8.
+and "tilewright.int8", a JSON list of the names of the modules that run in int8. In version 1 those are all Swin
+blocks, and in version 2 some are patch mergings. A file has the lowest version that fits it.
 """
 
 import json
@@ -15,12 +16,12 @@ from torch import Tensor, nn
 
 from tilewright._replacing import replacing
 from tilewright.torch._geometry import Algorithm
-from tilewright.torch._int8 import attach, swin_blocks
+from tilewright.torch._int8 import Quantizable, attach, quantizable
+from tilewright.torch._int8_tensors import INT8, int8_names
+from tilewright.torch._merging import Merging
 from tilewright.torch._optimize import optimize, require_optimized, seal_weights
-from tilewright.torch._swin_block import INT8, SwinBlock
-from tilewright.torch._swin_operator import INT8_NAMES
 
-FORMAT_VERSION = "1"
+_VERSIONS = "1", "2"
 _VERSION_KEY, _INT8_KEY = "tilewright.version", "tilewright.int8"
 
 
@@ -40,10 +41,11 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
     state = model.state_dict(keep_vars=True)
     names = set(_first_names(state).values())
     tensors = {name: state[name].detach().clone(memory_format=torch.contiguous_format) for name in names}
-    int8 = {name: block for name, block in swin_blocks(model).items() if INT8 in block.module._modules}
-    for block in int8.values():  # Refuses what load would refuse.
-        block.pack()
-    metadata = {"format": "pt", _VERSION_KEY: FORMAT_VERSION, _INT8_KEY: json.dumps(list(int8))}
+    int8 = {name: part for name, part in quantizable(model).items() if INT8 in part.module._modules}
+    for part in int8.values():  # Refuses what load would refuse.
+        part.pack()
+    version = "2" if any(isinstance(part, Merging) for part in int8.values()) else "1"
+    metadata = {"format": "pt", _VERSION_KEY: version, _INT8_KEY: json.dumps(list(int8))}
     path = Path(path)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"save: there is no folder for {path}")
@@ -52,14 +54,16 @@ def save(model: nn.Module, path: str | os.PathLike[str]) -> None:
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], list[str]]:
-    """The tensors, and the names of the int8 blocks."""
+    """The tensors, and the names of the int8 modules."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
             if _VERSION_KEY not in metadata:
                 raise ValueError("it was not written by tilewright.torch.save")
-            if (version := metadata[_VERSION_KEY]) != FORMAT_VERSION:
-                raise ValueError(f"it has format version {version}, and this Tilewright reads {FORMAT_VERSION}")
+            if (version := metadata[_VERSION_KEY]) not in _VERSIONS:
+                raise ValueError(
+                    f"it has format version {version}, and this Tilewright reads {' and '.join(_VERSIONS)}"
+                )
             int8 = json.loads(metadata.get(_INT8_KEY, "null"))
             if not isinstance(int8, list) or not all(isinstance(name, str) for name in int8):
                 raise ValueError(f"its {_INT8_KEY} is not a list of names")
@@ -68,27 +72,28 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Tensor], list[str]]:
         raise ValueError(f"it is not a safetensors file ({error})") from None
 
 
-def _restore_int8(block: SwinBlock, name: str, tensors: Mapping[str, Tensor]) -> None:
-    keys = {field: f"{name}.{INT8}.{field}".removeprefix(".") for field in INT8_NAMES}
+def _restore_int8(part: Quantizable, name: str, tensors: Mapping[str, Tensor]) -> None:
+    layers = part.float_layers()
+    keys = {field: f"{name}.{INT8}.{field}".removeprefix(".") for field in int8_names(layers)}
     if missing := [key for key in keys.values() if key not in tensors]:
         raise ValueError(f"it lacks {missing[0]}")
-    linears = block.parts.linears
-    shapes = {"qkv": (3 * linears[0].in_features, linears[0].in_features), "projection": linears[-3].weight.shape}
-    shapes |= {"first": linears[-2].weight.shape, "second": linears[-1].weight.shape}
-    for field, shape in {"source": (), **{f"{layer}_weight": shape for layer, shape in shapes.items()}}.items():
+    shapes = {"source": (), **{f"{layer}_weight": weight.shape for layer, (weight, _) in layers.items()}}
+    for field, shape in shapes.items():
         if tensors[keys[field]].shape != shape:
             raise ValueError(f"{keys[field]} has shape {tuple(tensors[keys[field]].shape)}, not {tuple(shape)}")
-    attach(block, {field: tensors[key].clone() for field, key in keys.items()})
+    attach(part, {field: tensors[key].clone() for field, key in keys.items()})
 
 
 def _restore(model: nn.Module, tensors: Mapping[str, Tensor], int8: list[str], freeze: bool) -> None:
-    blocks = swin_blocks(model)
-    for block in blocks.values():
-        block.module._modules.pop(INT8, None)
+    parts = quantizable(model)
+    for part in parts.values():
+        part.module._modules.pop(INT8, None)
     for name in int8:
-        if name not in blocks:
-            raise ValueError(f"it has int8 weights for {name}, which is not a Swin block that Tilewright can run")
-        _restore_int8(blocks[name], name, tensors)
+        if name not in parts:
+            raise ValueError(
+                f"it has int8 weights for {name}, which is not a Swin block that Tilewright can run, nor a merging"
+            )
+        _restore_int8(parts[name], name, tensors)
     state = model.state_dict(keep_vars=True)
     stored_as = _first_names(state)
     if extra := tensors.keys() - stored_as.values():
@@ -103,7 +108,7 @@ def _restore(model: nn.Module, tensors: Mapping[str, Tensor], int8: list[str], f
     if not freeze:
         seal_weights(model)
     for name in int8:
-        blocks[name].pack()
+        parts[name].pack()
 
 
 def load(

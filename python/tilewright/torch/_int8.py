@@ -1,4 +1,4 @@
-"""Gives Swin blocks their int8 weights and scales."""
+"""Gives Swin's blocks and patch mergings their int8 weights and scales."""
 
 from __future__ import annotations
 
@@ -9,22 +9,22 @@ import torch
 from torch import Tensor, nn
 
 import tilewright as tw
+from tilewright.torch._int8_tensors import INT8, INT8_FIELDS, Int8Tensors
+from tilewright.torch._merging import Merging
 from tilewright.torch._replacement import replacement_of
-from tilewright.torch._swin_block import INT8, SwinBlock
-from tilewright.torch._swin_operator import INT8_FIELDS, INT8_NAMES, LAYERS
+from tilewright.torch._swin_block import SwinBlock
+
+Quantizable = SwinBlock | Merging
 
 
-def swin_blocks(model: nn.Module) -> dict[str, SwinBlock]:
+def quantizable(model: nn.Module) -> dict[str, Quantizable]:
     replacements = {name: replacement_of(module) for name, module in model.named_modules()}
-    return {name: block for name, block in replacements.items() if isinstance(block, SwinBlock)}
+    return {name: part for name, part in replacements.items() if isinstance(part, Quantizable)}
 
 
-def attach(block: SwinBlock, tensors: Mapping[str, Tensor]) -> None:
-    """They become part of the block's state dict."""
-    holder = nn.Module().eval()
-    for name in INT8_NAMES:
-        holder.register_parameter(name, nn.Parameter(tensors[name], requires_grad=False))
-    block.module.add_module(INT8, holder)
+def attach(part: Quantizable, tensors: Mapping[str, Tensor]) -> None:
+    """The state dicts of version 0.1 have none for a patch merging."""
+    part.module.add_module(INT8, Int8Tensors(tensors, is_optional=isinstance(part, Merging)))
 
 
 def _observe(model: nn.Module, batches: Iterable[Any]) -> None:
@@ -41,28 +41,26 @@ def _observe(model: nn.Module, batches: Iterable[Any]) -> None:
         raise ValueError("optimize: calibration has no batches")
 
 
-def _quantize(block: SwinBlock, observers: Iterable[tw.Calibration]) -> None:
-    weights = block.weights()
-    tensors = {"source": torch.tensor(weights.checksum(), device="cpu")}
-    for name, observer, (weight, bias) in zip(LAYERS, observers, weights.float_layers(), strict=True):
+def _quantize(part: Quantizable, observers: Iterable[tw.Calibration]) -> None:
+    tensors = {}
+    for observer, (name, (weight, bias)) in zip(observers, part.float_layers().items(), strict=True):
         try:
             fields = observer.quantize(weight, bias)
         except ValueError as error:
-            raise ValueError(f"{block.name}, layer {name}: {error}") from None
+            raise ValueError(f"{part.name}, layer {name}: {error}") from None
         tensors |= {f"{name}_{field}": torch.tensor(fields[field], device="cpu") for field in INT8_FIELDS}
-    attach(block, tensors)
-    block.pack()
+    attach(part, tensors | {"source": torch.tensor(part.checksum(), device="cpu")})
+    part.pack()
 
 
 def calibrate(model: nn.Module, batches: Iterable[Any]) -> None:
-    """Runs the batches in float, and turns the blocks that they reach to int8."""
-    blocks = swin_blocks(model).values()
-    for block in blocks:
-        block.module._modules.pop(INT8, None)
-        linears = block.parts.linears
-        block.observers = [tw.Calibration(linear.in_features) for linear in (linears[0], *linears[-3:])]
+    """Runs the batches in float, and turns the parts that they reach to int8."""
+    parts = quantizable(model).values()
+    for part in parts:
+        part.module._modules.pop(INT8, None)
+        part.observers = [tw.Calibration(weight.shape[1]) for weight, _ in part.float_layers().values()]
     _observe(model, batches)
-    for block in blocks:
-        observers, block.observers = block.observers, None
-        if observers and block.was_observed:
-            _quantize(block, observers)
+    for part in parts:
+        observers, part.observers = part.observers, None
+        if observers and part.was_observed:
+            _quantize(part, observers)

@@ -90,10 +90,14 @@ class Linear(Operator):
         if reason := self.obstacle(x, (weight, bias)) or own or linear_misfit(x, weight, bias):
             return self.fall_back(reason, x)
         self.note(None)
+        return self.run(x)
+
+    def run(self, x: Tensor) -> Tensor:
+        """The call has no obstacle and no misfit. Nor has a tape's, which has checked all that they depend on."""
         recording = None if torch.compiler.is_compiling() else this_thread.recording
         if recording and recording.heads is not None and recording.owns(x) and self._may_end_a_tape(x):
-            source, shape = recording.node_of(x), (len(x), len(weight))
+            source, shape = recording.node_of(x), (len(x), len(self.module.weight))
             node = Node(shape, x.dtype, Step([source], _linear, is_pytorchs=True))
-            recording.heads[node] = Head(x, self, source)
+            recording.heads[node] = Head(x, self.run, source)
             return recording.new_tensor(node, dense_strides(shape, torch.contiguous_format), None)
-        return linear(x, weight, bias, self.settings, self.cache)
+        return linear(x, self.module.weight, self.module.bias, self.settings, self.cache)

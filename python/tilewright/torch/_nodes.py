@@ -11,6 +11,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -100,9 +101,19 @@ def _new_tensor(shape: Sequence[int], dtype: torch.dtype, inner: int) -> Tensor:
     return torch.empty_permuted(shape, order, dtype=dtype, device="cpu")
 
 
+@lru_cache(maxsize=64)
+def _copier(shape: Sequence[int], *layouts: tuple[torch.dtype, Sequence[int]]) -> tw.Network:
+    """From the first type and strides to the second."""
+    source, target = (torch.empty_strided(shape, strides, dtype=dtype, device="cpu") for dtype, strides in layouts)
+    graph = tw.Graph()
+    graph.output(add_copy(graph, graph.input(source)), target)
+    return tw.Network(graph)
+
+
 def copy_into(tensor: Tensor, out: Tensor) -> Tensor:
-    is_ours = tensor.ndim in (4, 5) and tensor.is_floating_point() and tensor.element_size() <= 4
-    return tw.activate(tensor, None, out=out) if is_ours else out.copy_(tensor)
+    if tensor.ndim not in (4, 5) or not tensor.is_floating_point() or tensor.element_size() > 4:
+        return out.copy_(tensor)
+    return _copier(tensor.shape, (tensor.dtype, tensor.stride()), (out.dtype, out.stride()))(tensor, out=out)
 
 
 def copied(tensor: Tensor, inner: int | None) -> Node:

@@ -27,6 +27,7 @@ from tilewright.torch._gelu import Gelu
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import calibrate
 from tilewright.torch._linear import Linear
+from tilewright.torch._merging import Merging, norm_before_reduction
 from tilewright.torch._replacement import EntryPoint, Operator, Scope, replacement_of, uninstall
 from tilewright.torch._sealed import seal
 from tilewright.torch._settings import FallbackWarning, Settings
@@ -124,10 +125,12 @@ def _replace_swin_blocks(model: nn.Module, settings: Settings) -> None:
 def _replace_linear_layers_and_gelus(model: nn.Module, settings: Settings) -> None:
     blocks = [module for module in model.modules() if isinstance(replacement_of(module), SwinBlock)]
     inside = {inner for block in blocks for inner in block.modules()}
+    norms = {m.reduction: norm for m in model.modules() if blocks and (norm := norm_before_reduction(m))}
     for name, module in model.named_modules():
         kind = {nn.Linear: Linear, nn.GELU: Gelu}.get(type(module))
         if kind and module not in inside and "forward" not in vars(module):
-            kind(module, name, settings).install()
+            arguments = module, name, settings
+            (Merging(*arguments, norms[module]) if module in norms else kind(*arguments)).install()
 
 
 def _intercept_graphs(model: nn.Module, name: str, settings: Settings) -> None:
@@ -190,8 +193,9 @@ def optimize(
 
     An exported program gives a copy of its module.
 
-    With `calibration`, the Swin blocks run in int8. Each of its batches is a tensor, a tuple or list of positional
-    arguments, or a mapping of keyword arguments. With `fuse=False` each convolution runs by itself, at once.
+    With `calibration`, Swin's blocks and patch mergings run in int8. Each of its batches is a tensor, a tuple or list
+    of positional arguments, or a mapping of keyword arguments. With `fuse=False` each convolution runs by itself, at
+    once.
 
     The "auto" `algorithm` uses Winograd's method, which turns an exact zero beside large values into about 1e-5 of
     them, overflows on inputs from about 1e36, and spreads a NaN over its tile. The slower "direct" does none of this.

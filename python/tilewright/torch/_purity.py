@@ -24,6 +24,7 @@ from torch.nn import functional
 from tilewright._core import _contents, _have_contents
 from tilewright.torch._bytecode import loads_of
 from tilewright.torch._deferred import RULES
+from tilewright.torch._int8_tensors import Int8Tensors
 from tilewright.torch._modules import GLOBAL_HOOKS, IDLE_AT_INFERENCE, has_hooks, short_name
 from tilewright.torch._strides import SCALARS
 
@@ -120,6 +121,8 @@ class State:
         others = [tensor for tensor in self._tensors.values() if id(tensor) not in self._tables]
         self.tensors = sorted(others, key=lambda tensor: not isinstance(tensor, nn.Parameter))  #: parameters first
         self.tables = list(self._tables.values())  #: buffers of replaced layers, which a frozen model does not change
+        followers = {id(each) for m in self.modules if isinstance(m, Int8Tensors) for each in m.followers()}
+        self.counted = [tensor for tensor in self.tensors if id(tensor) not in followers]  #: show every counted write
         loose_bytes = sum(tensor.nbytes for tensor in others) - self._replaced_bytes
         _require(loose_bytes <= _MOST_BYTES_PER_MODULE * len(self.modules))
         self._containers = list(self._watched.values())

@@ -17,7 +17,7 @@ from tilewright.torch._clock import timed
 from tilewright.torch._deferred import recorded, resolve, this_thread
 from tilewright.torch._derived import Cache
 from tilewright.torch._library import marked_constant
-from tilewright.torch._replay import Tapes, replay
+from tilewright.torch._replay import Tapes, replay, replay_outermost
 from tilewright.torch._settings import Settings
 from tilewright.torch._tensors import as_result_of, have_one_subclass, tensor_obstacle
 
@@ -173,6 +173,8 @@ class Scope(Replacement):
             return _uncompiled(self, *args, **kwargs)
         if torch.compiler.is_compiling() or not self.fuse:
             return self.original(*args, **kwargs)
+        if not this_thread.recording and (result := replay_outermost(self, args, kwargs)) is not None:
+            return result
         call = partial(replay, self, self.original, *args, **kwargs)
         return call() if this_thread.recording else recorded(call)
 

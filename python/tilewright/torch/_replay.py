@@ -23,7 +23,7 @@ from tilewright.torch._ambient import ambient_obstacle, privately
 from tilewright.torch._clock import timed
 from tilewright.torch._deferred import Recording, this_thread
 from tilewright.torch._derived import Cache
-from tilewright.torch._nodes import Node, Source, Step, reach
+from tilewright.torch._nodes import Node, Source, Step, copied, evaluate, reach
 from tilewright.torch._purity import State
 from tilewright.torch._strides import SCALARS
 from tilewright.torch._tensors import class_of, tensor_obstacle, traits_of
@@ -85,16 +85,35 @@ class _Tape(NamedTuple):
     operators: Sequence[Any]
     head: Callable[[Tensor], Tensor] | None = None  #: a linear layer that takes the result
 
-    def play(self, recording: Recording, x: Tensor) -> Tensor:
-        privately(list, map(recording.note_weight, self.weights))
-        recording.settings = self.source.settings
+    def _node(self, x: Node) -> Node:
+        like = self.result
+        return Node(like.shape, like.dtype, Step([x], _add, (self.steps,), self.source), like.inner)
+
+    def _deferred(self, recording: Recording, x: Tensor) -> Tensor:
+        with recording.lock:
+            privately(list, map(recording.note_weight, self.weights))
+            recording.settings = self.source.settings
+            return recording.new_tensor(self._node(recording.node_of(x)), self.strides, None)
+
+    def _computed(self, x: Tensor, is_inference: bool) -> Tensor:
+        with torch._C._InferenceMode(is_inference):
+            result = torch.empty_strided(self.result.shape, self.strides, dtype=self.result.dtype, device="cpu")
+        # The copy has the layout, and so gives the bits, of a recording. A write to `data` is not counted.
+        evaluate(self._node(copied(x, None)), (), result.data, object())
+        return result
+
+    def play(self, recording: Recording | None, x: Tensor) -> Tensor:
+        """Without a recording it is a whole outermost call, so there is nothing to defer its work for."""
         for operator in self.operators:
             operator.declined = None
-        like, step = self.result, Step([recording.node_of(x)], _add, (self.steps,), self.source)
-        result = recording.new_tensor(Node(like.shape, like.dtype, step, like.inner), self.strides, None)
-        with torch._C.DisableTorchFunction():
-            torch.autograd.graph.increment_version([result] * self.writes)
-        return result
+        if recording:
+            result = self._deferred(recording, x)
+        else:
+            result = privately(self._computed, x, torch.is_inference_mode_enabled())
+        if self.writes:
+            with torch._C.DisableTorchFunction():
+                torch.autograd.graph.increment_version([result] * self.writes)
+        return self.head(result) if self.head else result
 
 
 def _operators_of(state: State) -> list[Any]:
@@ -172,10 +191,11 @@ class Tapes:
             TypeError, ValueError, RuntimeError, BufferError
         ):  # A tensor that cannot be read is never the same.
             if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in state.tensors)):
-                return privately(Cache(self, frozen).get, "values", state.tensors, object, None, state.tables)
+                tensors = state.counted if frozen else state.tensors
+                return privately(Cache(self, frozen).get, "values", tensors, object, None, state.tables)
         return object()
 
-    def play(self, key: Hashable, frozen: bool, recording: Recording, x: Tensor) -> Tensor | None:
+    def play(self, key: Hashable, frozen: bool, recording: Recording | None, x: Tensor) -> Tensor | None:
         if (tape := self.tapes.get(key)) is None:
             return None
         if not tape.state.holds() or self._values(tape.state, frozen) is not tape.values:
@@ -184,9 +204,7 @@ class Tapes:
         self.plays += 1
         if self.plays == _PLAYS_THAT_PAY:
             self.misses = dict.fromkeys(self.misses, 0)
-        with recording.lock:
-            result = tape.play(recording, x)
-        return tape.head(result) if tape.head else result
+        return tape.play(recording, x)
 
     def is_due(self, key: Hashable) -> bool:
         """A call that comes once is not worth taping, and one that cannot be taped is tried ever more rarely."""
@@ -229,19 +247,22 @@ def _is_plain(recording: Recording, x: Any) -> bool:
     return recording.owns(x) and class_of(x) is Tensor and not vars(x)
 
 
-def _layout(recording: Recording, x: Any) -> Hashable:
+def _layout(recording: Recording | None, x: Any) -> Hashable:
     """None for an input that no tape takes."""
     if type(x) is Tensor:
         fits = not (vars(x) or tensor_obstacle(x) or x.requires_grad) and x.ndim in (4, 5) and x.numel() > 0
         return traits_of(x) if fits else None
-    if not _is_plain(recording, x):
+    if not (recording and _is_plain(recording, x)):
         return None
     with torch._C.DisableTorchFunction():
         return traits_of(x), x.storage_offset(), recording.node_of(x).inner
 
 
-def _key(layout: Hashable, args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:
-    others = (*args, *kwargs.values())
+def _key(owner: Replacement, recording: Recording | None, args: Sequence[Any], kwargs: dict[str, Any]) -> Hashable:
+    """None for a call that no tape takes."""
+    if not args or owner.method != "forward" or ambient_obstacle() or not (layout := _layout(recording, args[0])):
+        return None
+    others = (*args[1:], *kwargs.values())
     if any(type(value) not in SCALARS for value in others):
         return None
     modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
@@ -252,16 +273,21 @@ def _key(layout: Hashable, args: Sequence[Any], kwargs: dict[str, Any]) -> Hasha
 def replay(owner: Replacement, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """What `method` returns for these arguments. It does the work of a replacement that has a `purity`."""
     recording = this_thread.recording
-    if recording is None or not args or owner.method != "forward" or ambient_obstacle():
+    if recording is None or not (key := _key(owner, recording, args, kwargs)):
         return method(*args, **kwargs)
     x, others, tapes = args[0], args[1:], owner.tapes
-    if not (key := (layout := _layout(recording, x)) and _key(layout, others, kwargs)):
-        return method(*args, **kwargs)
     if (result := timed(tapes.play, key, owner.settings.frozen, recording, x)) is not None:
         return result
     if tapes.is_due(key):
         return tapes.tape(key, owner, x, lambda given: method(given, *others, **kwargs))
     return method(*args, **kwargs)
+
+
+def replay_outermost(owner: Replacement, args: Sequence[Any], kwargs: dict[str, Any]) -> Tensor | None:
+    """The result of a call that has no recording yet, if a tape has it."""
+    if not (owner.tapes.tapes and (key := _key(owner, None, args, kwargs))):
+        return None
+    return timed(owner.tapes.play, key, owner.settings.frozen, None, args[0])
 
 
 def replayed(method: Method) -> Method:

@@ -10,6 +10,7 @@ from torch import nn
 from tilewright.torch._clock import Profile, clock
 from tilewright.torch._conv import CONVOLUTIONS, Convolution
 from tilewright.torch._functional import Intercepted, Watched
+from tilewright.torch._merging import Merging
 from tilewright.torch._optimize import KEPT, require_optimized
 from tilewright.torch._replacement import Operator, Scope, replacement_of
 from tilewright.torch._swin_block import SwinBlock
@@ -82,7 +83,7 @@ def report(model: nn.Module) -> Report:
     fuses = any(isinstance(r, Convolution | Watched) for r in replacements) and any(
         isinstance(r, Scope) and r.fuse for r in replacements
     )
-    wholes = [r.module for r in replacements if isinstance(r, SwinBlock | Intercepted)]
+    wholes = [r.module for r in replacements if isinstance(r, SwinBlock | Merging | Intercepted)]
     inside = {child for whole in wholes for child in list(whole.modules())[1:] if not replacement_of(child)}
     entries = (_entry(name, module, fuses) for name, module in model.named_modules() if module not in inside)
     return Report(tuple(entry for entry in entries if entry))

@@ -12,17 +12,23 @@ from torch import Tensor, nn
 from tilewright.torch._ambient import privately
 from tilewright.torch._clock import timed
 from tilewright.torch._deferred import Recording, this_thread
+from tilewright.torch._int8_tensors import INT8
 from tilewright.torch._library import marked_constant
 from tilewright.torch._modules import IDLE_AT_INFERENCE, has_hooks, short_name
 from tilewright.torch._nodes import Node, Source
 from tilewright.torch._record import new_result, resolve_others
 from tilewright.torch._replacement import Operator, run_now
 from tilewright.torch._settings import Settings
-from tilewright.torch._swin_operator import INT8_NAMES, Attention, Weights, block_step, packed_layers, swin_block
+from tilewright.torch._swin_operator import (
+    INT8_NAMES,
+    LAYERS,
+    Attention,
+    Weights,
+    block_step,
+    packed_layers,
+    swin_block,
+)
 from tilewright.torch._tensors import tensor_obstacle
-
-#: The child of a calibrated block that holds its int8 tensors.
-INT8 = "tilewright_int8"
 
 _ACTIVATIONS = {
     "torch.GELU": "gelu",
@@ -180,6 +186,12 @@ class SwinBlock(Probed):
     def scale(self, x: Tensor) -> Any:
         """Of the scores."""
         return (x.shape[-1] // self.table().shape[1]) ** -0.5
+
+    def float_layers(self) -> dict[str, tuple[Tensor, Tensor | None]]:
+        return dict(zip(LAYERS, self.weights().float_layers(), strict=True))
+
+    def checksum(self) -> int:
+        return self.weights().checksum()
 
     def pack(self) -> None:
         """Raises ValueError for int8 tensors that cannot be used."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,14 +12,13 @@ from torch import Tensor
 
 import tilewright as tw
 from tilewright.torch._derived import Cache
+from tilewright.torch._int8_tensors import INT8_FIELDS, checksum, int8_names
 from tilewright.torch._library import register
 from tilewright.torch._nodes import Node, Source, Step
 from tilewright.torch._sealed import original_of
 
 LAYERS = ("qkv", "projection", "first", "second")
-INT8_FIELDS = ("weight", "bias", "quant_scale", "quant_offset", "dequant_scale")
-#: The names of a block's int8 tensors. "source" is the checksum of the float weights that they were made from.
-INT8_NAMES = (*(f"{layer}_{field}" for layer in LAYERS for field in INT8_FIELDS), "source")
+INT8_NAMES = int8_names(LAYERS)
 
 
 class Weights(NamedTuple):
@@ -39,11 +37,7 @@ class Weights(NamedTuple):
         yield from zip(self.matrices[-3:], self.biases[-3:], strict=True)
 
     def checksum(self) -> int:
-        total = 0
-        for tensor in (*self.matrices, *self.biases, *self.norms):
-            if tensor is not None:
-                total = zlib.crc32(tensor.detach().contiguous().view(torch.uint8).numpy(), total)
-        return total
+        return checksum((*self.matrices, *self.biases, *self.norms))
 
 
 class Attention(NamedTuple):

@@ -1,0 +1,106 @@
+"""The linear layer of Swin's patch merging, which calibration turns to int8, and torch.ops.tilewright.int8_linear."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+import tilewright as tw
+from tilewright.torch._ambient import privately
+from tilewright.torch._clock import timed
+from tilewright.torch._deferred import Recording, resolve, this_thread
+from tilewright.torch._derived import Cache
+from tilewright.torch._int8_tensors import INT8, INT8_FIELDS, checksum, int8_names
+from tilewright.torch._library import register
+from tilewright.torch._linear import Linear
+from tilewright.torch._nodes import Node, Source, Step
+from tilewright.torch._record import new_result
+from tilewright.torch._replacement import run_now
+from tilewright.torch._settings import Settings
+
+_LAYER = "reduction"
+_NAMES = int8_names([_LAYER])
+
+
+def norm_before_reduction(module: nn.Module) -> nn.LayerNorm | None:
+    """None unless it merges patches and normalises first. Version 2 normalises last, and its outliers need floats."""
+    norm, reduction = module._modules.get("norm"), module._modules.get(_LAYER)
+    is_merging = "PatchMerging" in type(module).__name__ and type(reduction) is nn.Linear
+    fits = is_merging and isinstance(norm, nn.LayerNorm) and tuple(norm.normalized_shape) == (reduction.in_features,)
+    return norm if fits else None
+
+
+def _packed(floats: Sequence[Tensor | None], int8: Sequence[Tensor], cache: Cache) -> tw.Layer:
+    """`floats` are the weight, the bias, and the norm's two. If they are not the calibrated ones, it is a float layer."""
+
+    def pack() -> tw.Layer:
+        if checksum(floats) != int8[-1].item():
+            return tw.Layer(floats[0], floats[1])
+        return tw.Layer(**dict(zip(INT8_FIELDS, int8[:-1], strict=True)))
+
+    return cache.get("int8", (*floats, *int8), pack)
+
+
+def _new_result(x: Tensor, floats: Sequence[Tensor], *_: object, **__: object) -> Tensor:
+    return x.new_empty((*x.shape[:-1], floats[0].shape[0]))
+
+
+def _int8_linear(x: Tensor, floats: Sequence[Tensor], int8: Sequence[Tensor], frozen: bool) -> Tensor:
+    return tw.linear(x, _packed(floats, int8, Cache(floats[0], frozen)), out=_new_result(x, floats))
+
+
+register("int8_linear", "(Tensor x, Tensor?[] floats, Tensor[] int8, bool frozen) -> Tensor", _int8_linear, _new_result)
+
+
+class Merging(Linear):
+    def __init__(self, module: nn.Module, name: str, settings: Settings, norm: nn.LayerNorm) -> None:
+        super().__init__(module, name, settings)
+        self.norm = norm
+        self.observers: Sequence[tw.Calibration] | None = None  #: during calibration
+        self.was_observed = False
+
+    def describe(self) -> str:
+        """Programs find the blocks in a report by the word "int8"."""
+        return "linear in 8 bits" if INT8 in self.module._modules else "linear"
+
+    def _floats(self) -> list[Tensor | None]:
+        return [self.module.weight, self.module.bias, self.norm.weight, self.norm.bias]
+
+    def _int8(self) -> list[Tensor]:
+        return [self.module._modules[INT8]._parameters[name] for name in _NAMES]
+
+    def float_layers(self) -> dict[str, tuple[Tensor, Tensor | None]]:
+        return {_LAYER: (self.module.weight, self.module.bias)}
+
+    def checksum(self) -> int:
+        return checksum(self._floats())
+
+    def pack(self) -> tw.Layer:
+        """Raises for int8 tensors that cannot be used."""
+        try:
+            return _packed(self._floats(), self._int8(), self.cache)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{self.name}, layer {_LAYER}: {error}") from None
+
+    def _defer(self, recording: Recording, x: Tensor) -> tuple[Node, Sequence[int]]:
+        recording.note_weight(self.module.weight)
+        shape, channels = (*x.shape[:-1], len(self.module.weight)), x.ndim - 1
+        step = Step([recording.node_of(x, channels)], tw.Graph.layer, (self.pack(),), Source("", self.settings, None))
+        return Node(shape, x.dtype, step, channels), torch.empty(shape, device="meta").stride()
+
+    def run(self, x: Tensor) -> Tensor:
+        if self.observers:
+            self.was_observed = True
+            privately(self.observers[0].observe, resolve(x))
+        if INT8 not in self.module._modules:
+            return super().run(x)
+        if torch.compiler.is_compiling():
+            return torch.ops.tilewright.int8_linear(x, self._floats(), self._int8(), self.settings.frozen)
+        if (recording := this_thread.recording) and type(self.module.weight) is nn.Parameter:
+            with recording.lock:
+                if recording.owns(x):
+                    node, strides = timed(privately, self._defer, recording, x)
+                    return timed(new_result, recording, node, strides, [x], least_axes=3)
+        return run_now(lambda: tw.linear(x, self.pack(), out=_new_result(x, self._floats())), [x])
