@@ -42,7 +42,7 @@ def _observe(model: nn.Module, batches: Iterable[Any]) -> None:
 
 
 def _quantize(part: Quantizable, observers: Iterable[tw.Calibration]) -> None:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for observer, (name, (weight, bias)) in zip(observers, part.float_layers().items(), strict=True):
         try:
             fields = observer.quantize(weight, bias)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,8 +33,8 @@ def norm_before_reduction(module: nn.Module) -> nn.LayerNorm | None:
     return norm if fits else None
 
 
-def _packed(floats: Sequence[Tensor | None], int8: Sequence[Tensor], cache: Cache) -> tw.Layer:
-    """`floats` are the weight, the bias, and the norm's two. If they are not the calibrated ones, it is a float layer."""
+def _packed(floats: Sequence[Any], int8: Sequence[Tensor], cache: Cache) -> tw.Layer:
+    """`floats` are the weight, the bias, and the norm's two. Any but the calibrated ones give a float layer."""
 
     def pack() -> tw.Layer:
         if checksum(floats) != int8[-1].item():
