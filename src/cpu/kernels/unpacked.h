@@ -41,6 +41,7 @@ struct ThinArgs {
   Index steps;     ///< so many rows of `many` are read side by side ...
   float* running;  ///< ... and the sums wait here in between, in rows of whole vectors
   Index running_pitch;
+  bool prefetches;
 };
 
 struct ThinKernels {

@@ -66,12 +66,18 @@ bool is_small(const MatmulProblem& problem, const Kernels& kernels) {
 /// Whether its rows are so few that packing a row-major right side would take about as long as multiplying by it.
 bool is_flat(const MatmulProblem& problem, const Kernels& kernels) {
   constexpr Index most_rows = 24;
+  const Index rows = problem.a.rows.extent();
   const Index columns = problem.b.columns.extent();
+  if (!is_row_major(problem.b) || multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group != 1) return false;
+  // The engine packs a last panel that is not of whole vectors, which is much of a narrow matrix if panels are wide.
+  if (kernels.f32.max_columns == widest_panel && columns % kernels.lanes != 0 && columns > kernels.lanes &&
+      rows <= 2 * most_rows / 3) {
+    return true;
+  }
   // The engine reads narrow float32 rows in place too. Wide panels of whole vectors do well with somewhat longer ones.
   const bool suits_engine = problem.b.dtype == DType::f32 &&
                             (columns < 256 || (columns <= 8 * kernels.f32.max_columns && columns % kernels.lanes == 0));
-  return problem.a.rows.extent() <= most_rows && columns > most_rows && !suits_engine && is_row_major(problem.b) &&
-         multiplier_for(kernels, problem.a.dtype, problem.b.dtype).group == 1;
+  return rows <= most_rows && columns > most_rows && !suits_engine;
 }
 
 /// Reads a weight where it lies, unless it is given packed. That form is the panels of a product of any other height,

@@ -64,7 +64,9 @@ class SmallMatmul final : public Routine {
         band_(band_for(problem, pitch_, kernels.lanes)),
         bands_(ceil_div(rows_, band_)),
         chunk_(bands_ > 1 ? 1 : std::max<Index>(1, chunk_floats / (rows_ * depth_ + (depth_ + rows_) * pitch_))),
-        work_(static_cast<double>((band_ + 1) * (depth_ + 2) * ceil_div(columns_, kernels.lanes))),
+        // A tile of one vector takes a load for each multiply.
+        work_(static_cast<double>((band_ + 1) * (depth_ + 2)) *
+              std::max(1.5, static_cast<double>(ceil_div(columns_, kernels.lanes)))),
         per_task_(round_up(1 + static_cast<Index>(least_work_per_thread / work_), chunk_)) {
     ScratchMap map;
     left_at_ = map.add(chunk_ * band_ * depth_ * word_size);

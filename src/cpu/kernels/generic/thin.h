@@ -27,25 +27,27 @@ class ThinProduct {
     }
   }
 
-  /// Takes args.depth steps, and prefetches what lies `ahead` of each.
+  /// Takes args.depth steps, and prefetches what lies `ahead` of each. The last vector has the lanes `which`.
   template <int rows, int vectors>
   TILEWRIGHT_INLINE static void across_tile(const ThinArgs& args, Index column, Index ahead, bool is_first,
                                             bool is_last, auto which) {
     F sums[rows][vectors];
     const auto each_sum = [&](float* first, Index pitch, const auto& visit) TILEWRIGHT_LAMBDA {
       each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
-        each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA { visit(first + v * lanes, sums[r][v]); });
+        each_of<vectors - 1>([&](int v) TILEWRIGHT_LAMBDA { visit(first + v * lanes, sums[r][v], All{}); });
+        visit(first + (vectors - 1) * lanes, sums[r][vectors - 1], which);
         first += pitch;
       });
     };
-    each_sum(args.running + column, args.running_pitch,
-             [&](const float* at, F& sum) TILEWRIGHT_LAMBDA { sum = is_first ? F{} : Float32<V>::load(at, All{}); });
+    each_sum(args.running + column, args.running_pitch, [&](const float* at, F& sum, auto) TILEWRIGHT_LAMBDA {
+      sum = is_first ? F{} : Float32<V>::load(at, All{});
+    });
     const Stored* many = static_cast<const Stored*>(args.many) + column;
-    const auto take_step = [&](Index step) TILEWRIGHT_LAMBDA {
+    const auto take_step = [&](Index step, bool prefetches) TILEWRIGHT_LAMBDA {
       F values[vectors];
       each_of<vectors>([&](int v) TILEWRIGHT_LAMBDA {
-        if (v * lanes % per_line == 0) __builtin_prefetch(many + v * lanes + ahead, 0, 2);
-        values[v] = From::load(many + v * lanes, which);
+        if (v * lanes % per_line == 0 && prefetches) __builtin_prefetch(many + v * lanes + ahead);
+        values[v] = v + 1 < vectors ? From::load(many + v * lanes, All{}) : From::load(many + v * lanes, which);
       });
       each_of<rows>([&](int r) TILEWRIGHT_LAMBDA {
         const F value = V::splat(args.few[r * args.few_pitch + step]);
@@ -53,13 +55,19 @@ class ThinProduct {
       });
       many += args.many_pitch;
     };
-    take_steps<V>(0, args.depth, take_step, [] {});
+    if (args.prefetches) {
+      take_steps<V>(
+          0, args.depth, [&](Index step) TILEWRIGHT_LAMBDA { take_step(step, true); }, [] {});
+    } else {
+      take_steps<V>(
+          0, args.depth, [&](Index step) TILEWRIGHT_LAMBDA { take_step(step, false); }, [] {});
+    }
     if (!is_last) {
       return each_sum(args.running + column, args.running_pitch,
-                      [](float* at, F sum) TILEWRIGHT_LAMBDA { Float32<V>::store(at, sum, All{}); });
+                      [](float* at, F sum, auto) TILEWRIGHT_LAMBDA { Float32<V>::store(at, sum, All{}); });
     }
-    each_sum(args.sums + column, args.sums_pitch, [&](float* at, F sum) TILEWRIGHT_LAMBDA {
-      Float32<V>::store(at, args.accumulate ? sum + Float32<V>::load(at, which) : sum, which);
+    each_sum(args.sums + column, args.sums_pitch, [&](float* at, F sum, auto some) TILEWRIGHT_LAMBDA {
+      Float32<V>::store(at, args.accumulate ? sum + Float32<V>::load(at, some) : sum, some);
     });
   }
 
@@ -76,9 +84,14 @@ class ThinProduct {
     Index column = 0;
     for (; column + vectors * lanes <= args.columns; column += vectors * lanes)
       across_tile<rows, vectors>(args, column, ahead_of(column), is_first, is_last, All{});
-    for_each_vector<V>(args.columns - column, [&](Index at, auto which) TILEWRIGHT_LAMBDA {
-      across_tile<rows, 1>(args, column + at, ahead_of(column + at), is_first, is_last, which);
-    });
+    // The rest are taken together too, since one vector's sums would wait for each other.
+    for (; column < args.columns; column += V::max_vectors * lanes) {
+      const Index rest = smaller(args.columns - column, V::max_vectors * lanes);
+      with_constant<V::max_vectors>((rest + lanes - 1) / lanes, [&](auto some) TILEWRIGHT_LAMBDA {
+        across_tile<rows, some()>(args, column, ahead_of(column), is_first, is_last,
+                                  V::part(rest - (some() - 1) * lanes));
+      });
+    }
   }
 
   static void across(const ThinArgs& args) {
@@ -89,6 +102,8 @@ class ThinProduct {
         band.many = static_cast<const Stored*>(args.many) + first * args.many_pitch;
         band.sums += row * args.sums_pitch;
         band.running += row * args.running_pitch;
+        // The first band leaves the lines in the cache. Narrow tiles gain from asking for the next ones again.
+        band.prefetches = args.prefetches && (row == 0 || V::max_vectors * lanes <= per_line);
         band.depth = smaller(args.steps, args.depth - first);
         across_band<rows()>(band, first == 0, first + band.depth == args.depth);
       });
