@@ -27,7 +27,8 @@ Panels::Panels(const Kernels& kernels, const Multiplier& multiplier, DType sourc
       blocks_(cuts.blocks),
       block_steps_(cuts.block_steps),
       width_(even_piece(cuts.columns, multiplier.max_columns, kernels.lanes)),
-      widen_(kernels, source, multiplier.group == 1 ? DType::f32 : source),
+      entry_size_(multiplier.group * size_of(multiplier.right_type)),
+      widen_(kernels, source, multiplier.group == 1 ? multiplier.right_type : source),
       copy_words_(kernels.copy(DType::i32, DType::i32)) {}
 
 std::string Panels::describe_cuts() const {
@@ -106,7 +107,7 @@ bool Panels::pack_as_words(const Block& from, std::byte* to) const {
 std::byte* Panels::pack_steps(const Block& from, std::byte* to) const {
   const Index width = padded(from.columns.size());
   const Index steps = steps_for(from.rows.size(), multiplier_);
-  const Index size = steps * width * word_size;
+  const Index size = steps * width * entry_size_;
   const auto clear = [&] { std::memset(to, 0, static_cast<std::size_t>(size)); };
   if (from.rows.size() == 0) {
     clear();

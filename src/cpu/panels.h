@@ -49,13 +49,15 @@ class Panels : public Packing {
   /// The most columns, in whole panels, for which a block stays in the level 2 cache beside the other operands.
   [[nodiscard]] Index cached_columns() const;
   [[nodiscard]] Index column_size(Index steps) const {
-    return (steps + (multiplier_.write_header != nullptr ? 1 : 0)) * word_size;
+    return (steps + (multiplier_.write_header != nullptr ? 1 : 0)) * entry_size_;
   }
+  /// The bytes of one step of one column.
+  [[nodiscard]] Index entry_size() const { return entry_size_; }
   [[nodiscard]] virtual Index steps(Index block) const = 0;
 
   struct Panel {
     const std::byte* data;
-    Index pitch;  ///< words from step to step
+    Index pitch;  ///< columns from step to step
   };
   /// The panel of one block that starts at `column`. One that is not packed yet is made only if `first_use`, in the
   /// buffer, which holds the panels of `columns`.
@@ -101,7 +103,8 @@ class Panels : public Packing {
   Index blocks_;
   Index block_steps_;
   Index width_;
-  Converter widen_;  // or only copy, if several elements make a word
+  Index entry_size_;
+  Converter widen_;  // or only copy, if panels hold 16 bits or fewer of each
   CopyKernel copy_words_;
 };
 

@@ -98,13 +98,14 @@ void count_choices(const std::string& name, Kernel (*&choose)(Types...),
 }
 
 void count(const std::string& name, detail::Kernels& kernels) {
-  auto& [isa, lanes, floats, pairs, bytes, bounded_bytes, copy, stream, split_columns, join_columns, finish, requantize,
-         normalize, softmax, small, thin, moments, blend, combine, signed_sum, add_weighted, winners, contenders,
-         depthwise, depthwise_slice, planar, winograd] = kernels;
+  auto& [isa, lanes, floats, pairs, bytes, bounded_bytes, half_panels, copy, stream, split_columns, join_columns,
+         finish, requantize, normalize, softmax, small, thin, moments, blend, combine, signed_sum, add_weighted,
+         winners, contenders, depthwise, depthwise_slice, planar, winograd] = kernels;
   count(name + " float32", floats);
   count(name + " bfloat16", pairs);
   count(name + " int8", bytes);
   count(name + " bounded int8", bounded_bytes);
+  count(name + " half panels", half_panels);
   count_choices(
       name + " copy", copy,
       {{i8, i8}, {f16, f16}, {f32, f32}, {f16, f32}, {bf16, f32}, {f32, f16}, {f32, bf16}, {i8, bytes.left_type}});

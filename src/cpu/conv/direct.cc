@@ -277,7 +277,7 @@ class DirectConv final : public ConvRoutine {
       if (finishes && problem().residual) args.addend_starts = list_rows(task, 3, zone, problem().residual->strides);
       for (Index column = task.columns.begin; column < task.columns.end; column += panels_.width()) {
         const Panels::Panel panel = panels_.find(weights, task.group, block, steps, task.columns, column, is_first);
-        args.panel = panel.data + first_step * panel.pitch * word_size;
+        args.panel = panel.data + first_step * panel.pitch * panels_.entry_size();
         args.panel_pitch = panel.pitch;
         args.sums = sums.at(0, column - task.columns.begin).data;
         args.columns = std::min(panels_.width(), task.columns.end - column);
@@ -287,9 +287,10 @@ class DirectConv final : public ConvRoutine {
                                          task.group * problem().group_outputs + column);
           args.finishing = &finishing;
         }
-        // A large weight comes from memory, so the next panel is fetched while this one is in use.
+        // A large weight comes from memory, so the next panel is fetched while this one is in use. A few rows
+        // leave no time for that.
         PrefetchList coming;
-        if (weights.packed != nullptr && panels_.size() > most_cached_bytes &&
+        if (weights.packed != nullptr && panels_.size() > most_cached_bytes && args.rows > most_half_panel_rows &&
             args.rows * 2 >= volume_of(task.region.box)) {
           list_next_panel(task, weights, block, column, coming);
           args.lookahead =
@@ -331,6 +332,10 @@ std::size_t first_axis_without_zones(const ConvProblem& problem) {
 }
 
 const Multiplier& direct_multiplier(const ConvProblem& problem, const Kernels& kernels) {
+  if (problem.weight_type == DType::f16 && kernels.half_panels.multiply != nullptr &&
+      problem.positions() <= most_half_panel_rows / std::max<Index>(1, problem.axes[batch_axis].output)) {
+    return kernels.half_panels;
+  }
   // A norm's results are rounded to the multiplier's type, which would show in an output of any other.
   if (has_few_planar_channels(problem) || (problem.input_norm && problem.output.dtype != DType::bf16))
     return kernels.f32;

@@ -68,6 +68,8 @@ inline constexpr Index word_size = 4;
 /// No Multiplier has more columns, or more vectors of them.
 inline constexpr Index widest_panel = 64;
 inline constexpr int most_vectors = 4;
+/// In a register tile of Kernels::half_panels.
+inline constexpr int most_half_panel_rows = 4;
 
 /// The rows of a product's left side. Row r consists of `segments` stretches of `steps` words, and stretch s starts at
 /// word start(r) + segment_starts[s]. Segments let a convolution read its taps in place.
@@ -126,7 +128,7 @@ struct Dequantizing {
 struct MultiplyArgs {
   LeftRows left;
   const void* panel;
-  Index panel_pitch;  ///< words from step to step
+  Index panel_pitch;  ///< columns from step to step
   void* sums;         ///< float32 or int32
   Index sums_pitch;
   Index rows;
@@ -328,6 +330,9 @@ struct Kernels {
   Multiplier i8;
   /// Faster than i8, but exact only for a right side within largest_pair_sum. All null where it would gain nothing.
   Multiplier bounded_i8{};
+  /// The bits of f32 from panels of float16, for so few rows that reading the panels takes the time. It may be all
+  /// null.
+  Multiplier half_panels{};
 
   /// Equal types copy bits. Other pairs: 16-bit floats to and from f32; f32 to i8, rounded and saturated; and i8 to i16
   /// or to u8 (plus 128).

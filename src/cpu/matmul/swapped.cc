@@ -20,12 +20,14 @@ MatmulProblem swapped(const MatmulProblem& given) {
   return problem;
 }
 
-/// The elements of one product that must be transposed.
+/// The elements of one product that must be transposed. Writing to rows that collide in the cache counts for more.
 double transposed_elements(const MatmulProblem& problem) {
   double count = 0;
   for (const Matrices* each : {&problem.a, &problem.b, &problem.output}) {
+    const bool collides = each == &problem.output && rows_collide(each->columns.inner().stride * size_of(each->dtype));
     if (is_column_major(*each))
-      count += static_cast<double>(each->rows.extent()) * static_cast<double>(each->columns.extent());
+      count +=
+          static_cast<double>(each->rows.extent()) * static_cast<double>(each->columns.extent()) * (collides ? 4 : 1);
   }
   return count;
 }

@@ -6,6 +6,7 @@ namespace tilewright::detail {
 Kernels avx2_kernels() {
   Kernels kernels = kernels_over<Avx2>(Isa::avx2);
   kernels.bounded_i8 = Product<Avx2, BoundedByteDot<Avx2>>::multiplier();
+  kernels.half_panels = Product<Avx2, HalfPanelDot<Avx2>>::multiplier();
   kernels.stream = stream_bytes<Avx2>;
   return kernels;
 }

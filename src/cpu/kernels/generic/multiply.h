@@ -24,6 +24,12 @@ struct FloatDot {
   }
 };
 
+/// Widens its panel as it reads it.
+template <class V>
+struct HalfPanelDot : FloatDot<V> {
+  static constexpr DType right_type = DType::f16;
+};
+
 /// All of an integer Dot but its step.
 template <class V, DType left, DType right>
 struct IntegerDot {
@@ -72,13 +78,17 @@ class Product {
   using Word [[gnu::may_alias]] = std::int32_t;
   static constexpr int lanes = V::lanes;
   static_assert(V::max_vectors <= most_vectors);
-  static constexpr int group = word_size / size_of(Dot::right_type);
+  static constexpr int group = word_size / size_of(Dot::left_type);
+  static constexpr bool widens = Dot::right_type == DType::f16;
+  using Entry = std::conditional_t<widens, std::uint16_t, std::int32_t>;  // of a panel
   static constexpr bool has_header = Dot::left_type == DType::u8;
   static constexpr bool can_list = is_float(Dot::left_type);  // only convolutions have segments
   static constexpr Index words_per_line = cache_line / word_size;
   static constexpr Index most_plain_steps = 96;
 
-  TILEWRIGHT_INLINE static I load(const Word* from) { return V::template load<4>(from, All{}); }
+  TILEWRIGHT_INLINE static I load(const void* from) {
+    return widens ? as<I>(V::load_f16(from, All{})) : V::template load<4>(from, All{});
+  }
 
   /// Left rows may be the caller's own, aligned only for their element type.
   TILEWRIGHT_INLINE static I broadcast(const std::byte* row, Index step) {
@@ -106,7 +116,7 @@ class Product {
     constexpr bool listed = kind == Walk::listed;
     constexpr bool plain = kind == Walk::plain;
     const LeftRows& left = args.left;
-    const auto* panel = static_cast<const Word*>(args.panel);
+    const auto* panel = static_cast<const Entry*>(args.panel);
     const std::byte* row[rows];
     Sums sums[rows][vectors];
     TILEWRIGHT_UNROLL
@@ -130,7 +140,7 @@ class Product {
       TILEWRIGHT_UNROLL
       for (int v = 0; v < vectors; ++v) {
         right[v] = load(panel + v * lanes);
-        if (!plain && V::prefetched_steps > 0 && v * lanes % words_per_line == 0) {
+        if (!plain && V::prefetched_steps > 0 && v * lanes * sizeof(Entry) % cache_line == 0) {
           __builtin_prefetch(panel + v * lanes + V::prefetched_steps * panel_pitch);
         }
       }
@@ -152,7 +162,7 @@ class Product {
       for (Index segment = 0; segment < left.segments; ++segment) {
         const Index start = left.segment_starts != nullptr ? left.segment_starts[segment] : 0;
         if (can_list && left.segment_steps != nullptr)
-          panel = static_cast<const Word*>(args.panel) + left.segment_steps[segment] * panel_pitch;
+          panel = static_cast<const Entry*>(args.panel) + left.segment_steps[segment] * panel_pitch;
         take_steps<V>(start, start + left.steps, args.lookahead, take_step);
       }
     }
@@ -224,7 +234,7 @@ class Product {
 
   static void multiply(const MultiplyArgs& args) {
     with_constant<V::max_vectors>((args.columns + lanes - 1) / lanes, [&](auto vectors) {
-      constexpr int most = V::max_rows(vectors());
+      constexpr int most = widens ? most_half_panel_rows : V::max_rows(vectors());
       constexpr int wide = vectors();
       const LeftRows& left = args.left;
       const auto run = [&](auto height, Index row, Index end) {
@@ -234,9 +244,9 @@ class Product {
       };
       // The last two tiles share their rows evenly, since a very low tile cannot hide the multiplier's latency.
       Index row = args.rows % most == 0 ? args.rows : (args.rows > most ? (args.rows / most - 1) * most : 0);
-      if (row > most && left.row_starts == nullptr && left.segment_starts == nullptr &&
+      if (!widens && row > most && left.row_starts == nullptr && left.segment_starts == nullptr &&
           left.steps <= most_plain_steps) {
-        tiles<most, wide, Walk::plain>(args, 0, row);
+        tiles<most, wide, widens ? Walk::any : Walk::plain>(args, 0, row);
       } else if (row > 0) {
         run(std::integral_constant<int, most>(), 0, row);
       }
