@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -39,13 +40,16 @@ namespace detail {
 using Grid = std::array<std::int64_t, 4>;
 
 /// The time of the largest block. Each block also reads its input and its weights, which costs about as much as one
-/// more block of channels and, with the transform of the weights, 512 more positions.
+/// more block of channels and, with the transform of the weights, 512 more positions. Both sides of a cut compute
+/// the Winograd tiles on it, which are up to 6 slices deep and 4 lines high.
 inline double block_cost(const Grid& extents, const Grid& parts) {
   const auto largest = [&](std::size_t axis) {
     const std::int64_t size = (extents[axis] - 1) / parts[axis] + 1;
     return static_cast<double>(size);
   };
-  return largest(0) * (largest(1) + 1) * (largest(2) * largest(3) + 512);
+  const double depth = largest(2) + (parts[2] > 1 ? 3 : 0);
+  const double plane = largest(3) + (parts[3] > 1 ? 2 * std::sqrt(static_cast<double>(extents[3])) : 0);
+  return largest(0) * (largest(1) + 1) * (depth * plane + 512);
 }
 
 /// The number of parts on each axis. Among equal costs, earlier axes are cut first.
