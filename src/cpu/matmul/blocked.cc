@@ -163,10 +163,18 @@ class BlockedMatmul final : public Routine {
   [[nodiscard]] TaskShape shared_out(TaskShape most, Index batch, int workers) const {
     const Index row_unit = whole_.rows > 2 * strip ? strip / 2 : strip / 6;
     TaskShape shape = share_out(most, whole_, {row_unit, panels_.width()}, batch, workers);
-    // A narrow last block of columns would leave its worker idle. Then each worker takes rows of every block instead.
+    // A narrow last block of columns would leave its worker idle. Then each worker takes rows of every block instead,
+    // or single panels if the rows are few.
     const bool is_uneven = 8 * round_up(whole_.columns, shape.columns) > 9 * panels_.padded(whole_.columns);
-    if (whole_.columns > shape.columns && is_uneven && whole_.rows >= workers * strip)
-      shape.rows = share_out({shape.rows, 1}, {whole_.rows, 1}, {row_unit, 1}, batch, workers).rows;
+    if (whole_.columns > shape.columns && is_uneven) {
+      if (whole_.rows >= workers * strip) {
+        shape.rows = share_out({shape.rows, 1}, {whole_.rows, 1}, {row_unit, 1}, batch, workers).rows;
+      } else if (workers > 1 && batch == 1 && left_in_place_) {
+        shape.columns = panels_.width();
+      }
+    }
+    constexpr Index tile_rows = 6;
+    shape.rows = std::min(shape.rows, round_up(even_piece(whole_.rows, shape.rows), tile_rows));
     return shape;
   }
 
