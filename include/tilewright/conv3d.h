@@ -73,6 +73,9 @@ struct Conv3dConfig {
   /// From 0 to 1: how much of the time for packing the weight the automatic choice counts. Raise it for a weight that
   /// is not kept packed, or to favour algorithms whose packed weights are small.
   double packing_share = 0;
+  /// Lets a plan with very few outputs keep a float16 weight in 16 bits, which halves its time and changes no result.
+  /// Its packing_key() then differs from that of a larger input.
+  bool packs_for_size = false;
 };
 
 struct Conv3dArgs {

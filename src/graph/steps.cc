@@ -232,6 +232,7 @@ class StepMaker {
     config.input_norm = norm.config;
     config.scaled = !conv.batch_norms.empty();
     config.packing_share = options_.packing_share;
+    config.packs_for_size = true;
     Conv3d plan(config);
     add("conv", plan,
         [plan, norm, scaling, residual, input = volume_at(input_), output = volume_at(output_),

@@ -113,6 +113,7 @@ ConvProblem detail::problem_of(const Conv3dConfig& config) {
   require(config.packing_share >= 0 && config.packing_share <= 1, "packing_share must be from 0 to 1, got ",
           config.packing_share);
   problem.packing_share = config.packing_share;
+  problem.packs_for_size = config.packs_for_size;
   problem.scales = config.scaled ? problem.outputs() : 0;
   require(config.input.device == Device::cpu || (problem.has_plain_sources() && !config.scaled),
           "on a GPU there is no upsample, no scale, and no padding but zeros");

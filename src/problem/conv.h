@@ -96,6 +96,7 @@ struct ConvProblem {
   PerAxis<AxisSource> sources{};
   Index scales = 0;  ///< the length of the scale and the shift, if there are any; they repeat along the channels
   double packing_share = 0;
+  bool packs_for_size = false;
 };
 
 }  // namespace tilewright::detail

@@ -170,8 +170,8 @@ class Draws {
   }
 
   Problem conv3d() {
-    const auto draw = random_.pick(
-        {draw_small_conv3d, draw_depthwise_conv3d, draw_few_channel_conv3d, draw_planar_conv3d, draw_winograd_conv3d});
+    const auto draw = random_.pick({draw_small_conv3d, draw_depthwise_conv3d, draw_few_channel_conv3d,
+                                    draw_planar_conv3d, draw_winograd_conv3d, draw_few_output_conv3d});
     Conv3dSpec spec = affordable([&] { return stretched(draw(random_)); });
     if (random_.one_in(3)) spec = draw_fusions(random_, spec);
     if (spec.algorithm == ConvAlgorithm::direct && !spec.statistics) {

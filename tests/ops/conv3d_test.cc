@@ -14,6 +14,26 @@ TEST(Conv3d, SmallShapes) { check_conv3d(500, draw_small_conv3d); }
 
 TEST(Conv3d, LargeShapes) { check_conv3d(21, draw_large_conv3d); }
 
+TEST(Conv3d, FewOutputsInFloat16) { check_conv3d(60, draw_few_output_conv3d); }
+
+TEST(Conv3d, OnlyAPlanThatPacksForItsSizeHasAKeyOfItsOwn) {
+  for_each_isa([](Isa isa) {
+    const auto plan = [isa](std::int64_t batch, bool packs_for_size) {
+      return Conv3d({.input = {f16, {batch, 64, 1, 1, 1}},
+                     .weight = {f16, {64, 64, 1, 1, 1}},
+                     .output = {f16, {batch, 64, 1, 1, 1}},
+                     .algorithm = ConvAlgorithm::direct,
+                     .isa = isa,
+                     .packs_for_size = packs_for_size});
+    };
+    EXPECT_EQ(plan(1, false).packing_key(), plan(50, false).packing_key());
+    EXPECT_EQ(plan(50, true).packing_key(), plan(50, false).packing_key());
+    if (isa != Isa::avx2 && isa != Isa::avx512) return;
+    EXPECT_NE(plan(1, true).packing_key(), plan(1, false).packing_key());
+    EXPECT_EQ(plan(1, true).packed_bytes(), 64 * 64 * 2);
+  });
+}
+
 TEST(Conv3d, EveryCombinationOfFormats) {
   for_each_seed(2, [](Random& random) {
     for (const Format input : {NCDHW, NDHWC, NDC1HWC0}) {

@@ -40,6 +40,14 @@ TEST(Matmul, LargeShapes) {
   });
 }
 
+// Threads share these by their rows, and a last tile has several vectors.
+TEST(Matmul, FewRowsByANarrowMatrix) {
+  check_problems(80, [](Random& random) {
+    const ProductSize size{.m = random.integer(1, 17), .k = random.integer(130, 1100), .n = random.integer(17, 140)};
+    return matmul_problem(random, draw_matmul_spec(random, size, 0));
+  });
+}
+
 TEST(Matmul, Strassen) {
   detail::split_small_products(true);
   check_problems(200, [](Random& random) {

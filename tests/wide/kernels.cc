@@ -110,6 +110,7 @@ struct PairDot {
 Kernels portable_kernels() {
   Kernels kernels = kernels_over<Wide>(Isa::portable);
   kernels.bf16 = Product<Wide, PairDot>::multiplier();
+  kernels.half_panels = Product<Wide, HalfPanelDot<Wide>>::multiplier();
   return kernels;
 }
 

@@ -332,7 +332,7 @@ std::size_t first_axis_without_zones(const ConvProblem& problem) {
 }
 
 const Multiplier& direct_multiplier(const ConvProblem& problem, const Kernels& kernels) {
-  if (problem.weight_type == DType::f16 && kernels.half_panels.multiply != nullptr &&
+  if (problem.packs_for_size && problem.weight_type == DType::f16 && kernels.half_panels.multiply != nullptr &&
       problem.positions() <= most_half_panel_rows / std::max<Index>(1, problem.axes[batch_axis].output)) {
     return kernels.half_panels;
   }

@@ -64,7 +64,8 @@ Conv3dConfig parameters_of(const Conv3dSpec& spec) {
           .weight_format = spec.weight_format,
           .output_format = spec.output_format,
           .algorithm = spec.algorithm,
-          .packing_share = spec.packing_share};
+          .packing_share = spec.packing_share,
+          .packs_for_size = spec.packs_for_size};
 }
 
 }  // namespace
@@ -88,6 +89,17 @@ Conv3dSpec draw_small_conv3d(Random& random) {
   const int64_t most_channels = groups == 1 ? 36 : 40 / groups;
   const int64_t outputs = random.extent(most_channels);
   return draw_window(random, groups, outputs, random.extent(most_channels), {4, 4, 18});
+}
+
+Conv3dSpec draw_few_output_conv3d(Random& random) {
+  const int64_t groups = random.pick({1, 1, 2});
+  const int64_t outputs = random.extent(150);
+  Conv3dSpec spec = draw_window(random, groups, outputs, random.extent(80), {1, 2, 2});
+  spec.input[0] = 1;
+  spec.dtype = DType::f16;
+  spec.algorithm = ConvAlgorithm::direct;
+  spec.packs_for_size = true;
+  return spec;
 }
 
 Conv3dSpec draw_large_conv3d(Random& random) {

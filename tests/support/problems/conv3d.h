@@ -25,6 +25,7 @@ struct Conv3dSpec {
   bool statistics = false;
   std::optional<NormSpec> input_norm{};
   double packing_share = 0;
+  bool packs_for_size = false;
 };
 
 /// Those shapes and parameters, with any formats, data and algorithm.
@@ -34,6 +35,8 @@ Conv3dSpec draw_conv3d_spec(Random& random, const Shape& input, const Shape& wei
 Conv3dSpec draw_small_conv3d(Random& random);
 /// A layer as networks have them, large enough to cross cache blocks and to be shared among threads.
 Conv3dSpec draw_large_conv3d(Random& random);
+/// In float16, with panels of that type.
+Conv3dSpec draw_few_output_conv3d(Random& random);
 
 /// Every group has one input and one output channel.
 Conv3dSpec draw_depthwise_conv3d(Random& random);

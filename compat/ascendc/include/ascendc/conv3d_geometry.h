@@ -49,7 +49,8 @@ inline Conv3dConfig config_without_output(const TConv3DApiTiling& t, DType input
           .input_format = Format::NDC1HWC0,
           .weight_format = Format::FRACTAL_Z_3D,
           .output_format = Format::NDC1HWC0,
-          .weight_shape = Dims{t.orgCo, t.orgCi, t.kernelD, t.kernelH, t.kernelW}};
+          .weight_shape = Dims{t.orgCo, t.orgCi, t.kernelD, t.kernelH, t.kernelW},
+          .packs_for_size = true};
 }
 
 /// The convolution of `channels` consecutive output channels: views that keep the whole tensors' pitches.
