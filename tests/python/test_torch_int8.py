@@ -127,12 +127,59 @@ def test_a_patch_merging_whose_weights_have_changed_runs_in_float(model, fast, n
     assert_same(ours(x), theirs(x))
 
 
-def test_a_state_dict_needs_no_int8_for_patch_merging(fast):
-    state, before = fast.state_dict(), fast(X)
-    fast.load_state_dict({key: value for key, value in state.items() if "reduction.tilewright_int8" not in key})
-    assert_same(fast(X), before, 0)
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda merging: setattr(merging, "norm", nn.LayerNorm(merging.norm.normalized_shape).requires_grad_(False)),
+        lambda merging: setattr(merging, "norm", nn.Identity()),
+        lambda merging: merging.norm.register_forward_hook(lambda _, inputs, result: 5 * result),
+        lambda merging: merging.reduction.register_forward_pre_hook(lambda _, inputs: 5 * inputs[0]),
+    ],
+    ids=["new norm", "no norm", "hook", "pre-hook"],
+)
+def test_a_patch_merging_whose_input_may_have_changed_runs_in_float(model, fast, edit):
+    ours, theirs = fast.get_submodule(MERGING), model.get_submodule(MERGING)
+    x = noise(2, 8, 8, theirs.dim)
+    edit(ours)
+    edit(theirs)
+    assert_same(ours(x), theirs(x))
+    assert details(fast)[f"{MERGING}.reduction"] == "linear"
+
+
+def test_a_state_dict_says_whether_patch_merging_is_int8(model, fast):
+    state, int8 = fast.state_dict(), fast(X)
+    del fast.get_submodule(MERGING).reduction.tilewright_int8
+    other = tw.torch.optimize(model, calibration=[torch.ones_like(X)])
+    other.load_state_dict(fast.state_dict())
+    assert_same(other(X), fast(X), 0)
+    other = copy.deepcopy(other)
+    other.load_state_dict(state)
+    other.load_state_dict({}, strict=False)
+    assert_same(other(X), int8, 0)
     with pytest.raises(RuntimeError, match="Missing key"):
-        fast.load_state_dict({key: value for key, value in state.items() if "reduction_bias" not in key})
+        other.load_state_dict({key: value for key, value in state.items() if "reduction_bias" not in key})
+
+
+@pytest.mark.parametrize("swaps_first", [False, True])
+def test_a_frozen_model_sees_int8_tensors_that_loading_swapped(model, swaps_first):
+    frozen, key = (
+        tw.torch.optimize(model, calibration=BATCHES, freeze=True),
+        f"{BLOCK}.tilewright_int8.second_dequant_scale",
+    )
+
+    def load(state, swaps):
+        torch.__future__.set_swap_module_params_on_conversion(swaps)
+        try:
+            frozen.load_state_dict(state, strict=False, assign=swaps)
+        finally:
+            torch.__future__.set_swap_module_params_on_conversion(False)
+
+    with torch.no_grad():
+        load(copy.deepcopy(frozen.state_dict()), swaps_first)
+        before = [frozen(X) for _ in range(5)]
+        load({key: -frozen.get_parameter(key)}, not swaps_first)
+        assert error(frozen(X), before[-1]) > 0.01
+        assert_same(frozen(X), copy.deepcopy(frozen)(X), 0)
 
 
 @pytest.mark.parametrize("way", [lambda fast: fast, copy.deepcopy], ids=["itself", "copy"])

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from tilewright._replacing import replacing
 from tilewright.torch._geometry import Algorithm
-from tilewright.torch._int8 import Quantizable, attach, quantizable
+from tilewright.torch._int8 import Quantizable, attach, clear, quantizable
 from tilewright.torch._int8_tensors import INT8, int8_names
 from tilewright.torch._merging import Merging
 from tilewright.torch._optimize import optimize, require_optimized, seal_weights
@@ -86,8 +86,7 @@ def _restore_int8(part: Quantizable, name: str, tensors: Mapping[str, Tensor]) -
 
 def _restore(model: nn.Module, tensors: Mapping[str, Tensor], int8: list[str], freeze: bool) -> None:
     parts = quantizable(model)
-    for part in parts.values():
-        part.module._modules.pop(INT8, None)
+    clear(parts.values(), for_int8=bool(int8))
     for name in int8:
         if name not in parts:
             raise ValueError(

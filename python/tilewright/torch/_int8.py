@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 import tilewright as tw
 from tilewright.torch._int8_tensors import INT8, INT8_FIELDS, Int8Tensors
-from tilewright.torch._merging import Merging
+from tilewright.torch._merging import Merging, follow_state_dict
 from tilewright.torch._replacement import replacement_of
 from tilewright.torch._swin_block import SwinBlock
 
@@ -23,8 +23,14 @@ def quantizable(model: nn.Module) -> dict[str, Quantizable]:
 
 
 def attach(part: Quantizable, tensors: Mapping[str, Tensor]) -> None:
-    """The state dicts of version 0.1 have none for a patch merging."""
-    part.module.add_module(INT8, Int8Tensors(tensors, is_optional=isinstance(part, Merging)))
+    part.module.add_module(INT8, Int8Tensors(tensors))
+
+
+def clear(parts: Iterable[Quantizable], for_int8: bool) -> None:
+    for part in parts:
+        part.module._modules.pop(INT8, None)
+        if for_int8 and isinstance(part, Merging):
+            part.module.register_load_state_dict_pre_hook(follow_state_dict)
 
 
 def _observe(model: nn.Module, batches: Iterable[Any]) -> None:
@@ -56,8 +62,8 @@ def _quantize(part: Quantizable, observers: Iterable[tw.Calibration]) -> None:
 def calibrate(model: nn.Module, batches: Iterable[Any]) -> None:
     """Runs the batches in float, and turns the parts that they reach to int8."""
     parts = quantizable(model).values()
+    clear(parts, for_int8=True)
     for part in parts:
-        part.module._modules.pop(INT8, None)
         part.observers = [tw.Calibration(weight.shape[1]) for weight, _ in part.float_layers().values()]
     _observe(model, batches)
     for part in parts:

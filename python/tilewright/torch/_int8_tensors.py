@@ -1,6 +1,5 @@
 """The int8 weights and scales of a calibrated module. They are a child of it, and so part of the state dict."""
 
-import operator
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -29,29 +28,29 @@ def checksum(tensors: Iterable[Tensor | None]) -> int:
 class Int8Tensors(nn.Module):
     """They are most of a calibrated model's tensors. So they share a version counter, and one shows a write to any."""
 
-    _sharing: Sequence[Tensor] = ()
+    #: Those that share it, each with the address of its implementation, which `swap_tensors` exchanges.
+    _sharing: Sequence[tuple[Tensor, int]] = ()
 
-    def __init__(self, tensors: Mapping[str, Tensor], is_optional: bool) -> None:
-        """If they are optional, so is their presence in a state dict that is loaded."""
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self.is_optional = is_optional
         counter = torch.empty(0, device="cpu")
         for name, tensor in tensors.items():
             self.register_parameter(name, nn.Parameter(counter, requires_grad=False))
             self._parameters[name].data = tensor
-        self._sharing = tuple(self.parameters())
+        self._sharing = tuple((each, each._cdata) for each in self.parameters())
         self.eval()
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy's tensors have a counter each."""
         return {**super().__getstate__(), "_sharing": ()}
 
-    def _load_from_state_dict(self, state: Mapping[str, Tensor], prefix: str, *others: Any) -> None:
-        if not self.is_optional or any(name.startswith(prefix) for name in state):
-            super()._load_from_state_dict(state, prefix, *others)
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        if torch.__future__.get_swap_module_params_on_conversion():
+            self._sharing = ()
+        super()._load_from_state_dict(*arguments)
 
     def followers(self) -> Sequence[Tensor]:
         """Those whose counted writes show in another of them."""
         present = list(self.parameters())
-        are_same = len(present) == len(self._sharing) and all(map(operator.is_, present, self._sharing))
+        are_same = [(id(each), each._cdata) for each in present] == [(id(each), at) for each, at in self._sharing]
         return present[:-1] if are_same else ()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,9 +13,10 @@ from tilewright.torch._ambient import privately
 from tilewright.torch._clock import timed
 from tilewright.torch._deferred import Recording, resolve, this_thread
 from tilewright.torch._derived import Cache
-from tilewright.torch._int8_tensors import INT8, INT8_FIELDS, checksum, int8_names
+from tilewright.torch._int8_tensors import INT8, INT8_FIELDS, Int8Tensors, checksum, int8_names
 from tilewright.torch._library import register
 from tilewright.torch._linear import Linear
+from tilewright.torch._modules import has_hooks
 from tilewright.torch._nodes import Node, Source, Step
 from tilewright.torch._record import new_result
 from tilewright.torch._replacement import run_now
@@ -25,12 +26,22 @@ _LAYER = "reduction"
 _NAMES = int8_names([_LAYER])
 
 
-def norm_before_reduction(module: nn.Module) -> nn.LayerNorm | None:
-    """None unless it merges patches and normalises first. Version 2 normalises last, and its outliers need floats."""
+def normalises_first(module: nn.Module) -> bool:
+    """Whether it merges patches as version 1 does. Version 2 normalises last, and its outliers need floats."""
     norm, reduction = module._modules.get("norm"), module._modules.get(_LAYER)
     is_merging = "PatchMerging" in type(module).__name__ and type(reduction) is nn.Linear
-    fits = is_merging and isinstance(norm, nn.LayerNorm) and tuple(norm.normalized_shape) == (reduction.in_features,)
-    return norm if fits else None
+    return is_merging and isinstance(norm, nn.LayerNorm) and tuple(norm.normalized_shape) == (reduction.in_features,)
+
+
+def follow_state_dict(linear: nn.Module, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    """A hook that makes the layer int8 or float, as it is in a calibrated model's state. In version 0.1 it is float."""
+    keys = {name: f"{prefix}{INT8}.{name}" for name in _NAMES}
+    found = [key in state for key in keys.values()]
+    if f"{prefix}weight" in state and not any(found):
+        linear._modules.pop(INT8, None)
+    elif all(found) and INT8 not in linear._modules:
+        with torch.inference_mode(False):
+            linear.add_module(INT8, Int8Tensors({name: state[key].detach().clone() for name, key in keys.items()}))
 
 
 def _packed(floats: Sequence[Any], int8: Sequence[Tensor], cache: Cache) -> tw.Layer:
@@ -56,18 +67,25 @@ register("int8_linear", "(Tensor x, Tensor?[] floats, Tensor[] int8, bool frozen
 
 
 class Merging(Linear):
-    def __init__(self, module: nn.Module, name: str, settings: Settings, norm: nn.LayerNorm) -> None:
+    def __init__(self, module: nn.Module, name: str, settings: Settings, parent: nn.Module) -> None:
         super().__init__(module, name, settings)
-        self.norm = norm
+        self.parent = parent
         self.observers: Sequence[tw.Calibration] | None = None  #: during calibration
         self.was_observed = False
 
     def describe(self) -> str:
         """Programs find the blocks in a report by the word "int8"."""
-        return "linear in 8 bits" if INT8 in self.module._modules else "linear"
+        return "linear in 8 bits" if self._may_use_int8() and self.checksum() == self._int8()[-1].item() else "linear"
+
+    def _may_use_int8(self) -> bool:
+        """A hook or another kind of norm could take the input out of its calibrated range."""
+        norm = self.parent.norm
+        is_plain = isinstance(norm, nn.LayerNorm) and not has_hooks(norm) and not self.module._forward_pre_hooks
+        return INT8 in self.module._modules and is_plain
 
     def _floats(self) -> list[Tensor | None]:
-        return [self.module.weight, self.module.bias, self.norm.weight, self.norm.bias]
+        norm = self.parent.norm
+        return [self.module.weight, self.module.bias, getattr(norm, "weight", None), getattr(norm, "bias", None)]
 
     def _int8(self) -> list[Tensor]:
         return [self.module._modules[INT8]._parameters[name] for name in _NAMES]
@@ -95,7 +113,7 @@ class Merging(Linear):
         if self.observers:
             self.was_observed = True
             privately(self.observers[0].observe, resolve(x))
-        if INT8 not in self.module._modules:
+        if not self._may_use_int8():
             return super().run(x)
         if torch.compiler.is_compiling():
             return torch.ops.tilewright.int8_linear(x, self._floats(), self._int8(), self.settings.frozen)

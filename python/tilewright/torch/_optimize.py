@@ -27,7 +27,7 @@ from tilewright.torch._gelu import Gelu
 from tilewright.torch._geometry import Algorithm
 from tilewright.torch._int8 import calibrate
 from tilewright.torch._linear import Linear
-from tilewright.torch._merging import Merging, norm_before_reduction
+from tilewright.torch._merging import Merging, normalises_first
 from tilewright.torch._replacement import EntryPoint, Operator, Scope, replacement_of, uninstall
 from tilewright.torch._sealed import seal
 from tilewright.torch._settings import FallbackWarning, Settings
@@ -125,12 +125,12 @@ def _replace_swin_blocks(model: nn.Module, settings: Settings) -> None:
 def _replace_linear_layers_and_gelus(model: nn.Module, settings: Settings) -> None:
     blocks = [module for module in model.modules() if isinstance(replacement_of(module), SwinBlock)]
     inside = {inner for block in blocks for inner in block.modules()}
-    norms = {m.reduction: norm for m in model.modules() if blocks and (norm := norm_before_reduction(m))}
+    mergings = {m.reduction: m for m in model.modules() if blocks and normalises_first(m)}
     for name, module in model.named_modules():
         kind = {nn.Linear: Linear, nn.GELU: Gelu}.get(type(module))
         if kind and module not in inside and "forward" not in vars(module):
             arguments = module, name, settings
-            (Merging(*arguments, norms[module]) if module in norms else kind(*arguments)).install()
+            (Merging(*arguments, mergings[module]) if module in mergings else kind(*arguments)).install()
 
 
 def _intercept_graphs(model: nn.Module, name: str, settings: Settings) -> None:
