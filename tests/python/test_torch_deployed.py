@@ -164,6 +164,7 @@ def test_a_network_is_planned_again_only_when_something_has_changed(monkeypatch)
     model = nn.Sequential(nn.Conv2d(4, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
     fast, x, plans = tw.torch.optimize(model), torch.randn(1, 4, 9, 9), []
     plan = tw.Network
+    tw.torch.optimize(model)(x)  # All models share the networks that copy an input and a result.
     monkeypatch.setattr(tw, "Network", lambda *args, **options: plans.append(1) or plan(*args, **options))
     for _ in range(6):
         assert_agree(fast(x), model(x))
