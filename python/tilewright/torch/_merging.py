@@ -11,6 +11,7 @@ from torch import Tensor, nn
 import tilewright as tw
 from tilewright.torch._ambient import privately
 from tilewright.torch._clock import timed
+from tilewright.torch._convolve import dense_strides
 from tilewright.torch._deferred import Recording, resolve, this_thread
 from tilewright.torch._derived import Cache
 from tilewright.torch._int8_tensors import INT8, INT8_FIELDS, Int8Tensors, checksum, int8_names
@@ -20,6 +21,7 @@ from tilewright.torch._modules import has_hooks
 from tilewright.torch._nodes import Node, Source, Step
 from tilewright.torch._record import new_result
 from tilewright.torch._replacement import run_now
+from tilewright.torch._sealed import to_read
 from tilewright.torch._settings import Settings
 
 _LAYER = "reduction"
@@ -48,9 +50,10 @@ def _packed(floats: Sequence[Any], int8: Sequence[Tensor], cache: Cache) -> tw.L
     """`floats` are the weight, the bias, and the norm's two. Any but the calibrated ones give a float layer."""
 
     def pack() -> tw.Layer:
-        if checksum(floats) != int8[-1].item():
-            return tw.Layer(floats[0], floats[1])
-        return tw.Layer(**dict(zip(INT8_FIELDS, int8[:-1], strict=True)))
+        weight, *fields, source = to_read([floats[0], *int8])
+        if checksum([weight, *floats[1:]]) != source.item():
+            return tw.Layer(weight, floats[1])
+        return tw.Layer(**dict(zip(INT8_FIELDS, fields, strict=True)))
 
     return cache.get("int8", (*floats, *int8), pack)
 
@@ -107,7 +110,7 @@ class Merging(Linear):
         recording.note_weight(self.module.weight)
         shape, channels = (*x.shape[:-1], len(self.module.weight)), x.ndim - 1
         step = Step([recording.node_of(x, channels)], tw.Graph.layer, (self.pack(),), Source("", self.settings, None))
-        return Node(shape, x.dtype, step, channels), torch.empty(shape, device="meta").stride()
+        return Node(shape, x.dtype, step, channels), dense_strides(shape, torch.contiguous_format)
 
     def run(self, x: Tensor) -> Tensor:
         if self.observers:

@@ -42,3 +42,8 @@ def original_of(tensor: Tensor) -> Tensor | None:
     """The values of a sealed tensor, in memory that no one writes to. None for any other tensor."""
     (memory,) = _originals([tensor.data_ptr()])
     return None if memory is None else _like(tensor, memory)
+
+
+def to_read(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Their values, with the originals of those that are sealed. Pages that are never read are quicker to check."""
+    return [tensor if (original := original_of(tensor)) is None else original for tensor in tensors]

@@ -15,7 +15,7 @@ from tilewright.torch._derived import Cache
 from tilewright.torch._int8_tensors import INT8_FIELDS, checksum, int8_names
 from tilewright.torch._library import register
 from tilewright.torch._nodes import Node, Source, Step
-from tilewright.torch._sealed import original_of
+from tilewright.torch._sealed import to_read
 
 LAYERS = ("qkv", "projection", "first", "second")
 INT8_NAMES = int8_names(LAYERS)
@@ -56,12 +56,8 @@ def _norm(gamma: Tensor | None, beta: Tensor | None, eps: float, like: Tensor) -
     return {"gamma": ones if gamma is None else gamma, "beta": 0 * ones if beta is None else beta, "eps": eps}
 
 
-def _to_read(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [tensor if (original := original_of(tensor)) is None else original for tensor in tensors]
-
-
 def _pack(weights: Weights) -> list[tw.Layer]:
-    weights = weights._replace(matrices=_to_read(weights.matrices), int8=_to_read(weights.int8))
+    weights = weights._replace(matrices=to_read(weights.matrices), int8=to_read(weights.int8))
     if not weights.int8:
         fields = [{"weight": weight, "bias": bias} for weight, bias in weights.float_layers()]
     elif weights.checksum() != weights.int8[-1].item():
