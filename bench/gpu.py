@@ -1,13 +1,17 @@
-"""The CUDA back end against PyTorch in float16: python -m bench.gpu. Each result is first checked against float64."""
+"""The CUDA back end against PyTorch in float16: python -m bench.gpu. Each result is first checked against float64.
+
+Times are of a Python loop, in which a small call is bound by the host. Those in brackets are of a CUDA graph.
+"""
 
 import argparse
+import itertools
 import math
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch.nn import functional
@@ -20,6 +24,10 @@ from bench.families.swin import STAGES
 from bench.workers.windows import shift_mask
 
 WINDOW, SHIFT, HEAD_SIZE = 7, 3, 32
+Layout = Literal["NCDHW", "NDHWC", "NDC1HWC0"]
+LAYOUTS: tuple[Layout, ...] = get_args(Layout)
+#: In one timing.
+CALLS = 20
 
 
 @dataclass(frozen=True)
@@ -41,23 +49,17 @@ def wide(*tensors: Any) -> list[Any]:
 
 
 def layouts(batch: int) -> Iterator[Case]:
-    x = noise(batch, 64, 16, 56, 56)
-    forms: dict[Literal["NDHWC", "NDC1HWC0"], Any] = {
-        "NDHWC": x.permute(0, 2, 3, 4, 1),
-        "NDC1HWC0": x.unflatten(1, (4, 16)).permute(0, 3, 1, 4, 5, 2),
-    }
-    copy = {"copy": (partial(torch.empty_like(x).copy_, x), 0.8)}
-    blocked = forms["NDC1HWC0"].contiguous()
-    yield Case(
-        "layout/between", partial(tw.trans_data, forms["NDHWC"].contiguous(), "NDHWC", "NDC1HWC0"), blocked, copy, 0
-    )
-    odd = noise(batch, 63, 15, 57, 57)
-    copy_odd = {"copy": (partial(torch.empty_like(odd).copy_, odd), 0.8)}
-    yield Case("layout/odd", partial(tw.trans_data, odd, "NCDHW", "NDHWC"), odd.permute(0, 2, 3, 4, 1), copy_odd, 0)
-    for name, view in forms.items():
-        stored = view.contiguous()
-        yield Case(f"layout/to/{name}", partial(tw.trans_data, x, "NCDHW", name), stored, copy, 0)
-        yield Case(f"layout/from/{name}", partial(tw.trans_data, stored, name, "NCDHW", shape=x.shape), x, copy, 0)
+    def stored(x: Any, layout: Layout) -> Any:
+        if layout == "NDC1HWC0":
+            return x.unflatten(1, (-1, 16)).permute(0, 3, 1, 4, 5, 2).contiguous()
+        return x.permute(0, 2, 3, 4, 1).contiguous() if layout == "NDHWC" else x
+
+    for name, shape in {"even": (64, 16, 56, 56), "odd": (63, 15, 57, 57), "video": (3, 16, 224, 224)}.items():
+        x = noise(batch, *shape)
+        copy = {"copy": (partial(torch.empty_like(x).copy_, x), 0.8)}
+        for source, target in itertools.permutations(LAYOUTS if name == "even" else LAYOUTS[:2], 2):
+            ours = partial(tw.trans_data, stored(x, source), source, target, shape=x.shape)
+            yield Case(f"layout/{name}/{source}-{target}", ours, stored(x, target), copy, 0)
 
 
 def products() -> Iterator[Case]:
@@ -72,16 +74,17 @@ def products() -> Iterator[Case]:
 
 
 def convolutions() -> Iterator[Case]:
-    for layer in LAYERS:
+    orders = {"ndhwc": torch.channels_last_3d, "ncdhw": torch.contiguous_format}
+    for (name, order), layer in itertools.product(orders.items(), LAYERS):
         inputs, outputs = layer.channels
-        x = noise(layer.batch, inputs, *layer.extents).contiguous(memory_format=torch.channels_last_3d)
-        weight = noise(outputs, inputs // layer.groups, *layer.kernel).contiguous(memory_format=torch.channels_last_3d)
+        x = noise(layer.batch, inputs, *layer.extents).contiguous(memory_format=order)
+        weight = noise(outputs, inputs // layer.groups, *layer.kernel).contiguous(memory_format=order)
         tensors = x, weight, noise(outputs)
         padding = (0, 0, 0) if layer.kernel == layer.stride else tuple(n // 2 * layer.dilation for n in layer.kernel)
         options = layer.stride, padding, layer.dilation, layer.groups
         rivals = {"eager": (partial(functional.conv3d, *tensors, *options), 0.95)}
         expected = functional.conv3d(*wide(*tensors), *options)
-        yield Case(f"conv/{layer.name}", partial(tw.conv3d, *tensors, *options), expected, rivals)
+        yield Case(f"conv/{name}/{layer.name}", partial(tw.conv3d, *tensors, *options), expected, rivals)
 
 
 def ln_qkv(shift: int, x: Any, gamma: Any, beta: Any, weight: Any, bias: Any, scale: Any | None = None) -> Any:
@@ -130,11 +133,20 @@ def swin(batch: int) -> Iterator[Case]:
         )
 
 
-def microseconds(calls: list[Callable[[], Any]]) -> list[float]:
-    """The median of five turns, which the calls take one after another."""
+def microseconds(calls: list[Callable[[], Any]], repeats: int) -> list[float]:
+    """The median of nine turns, which the calls take one after another."""
     timers = [Timer("call()", globals={"call": call}) for call in calls]
-    turns = [[timer.timeit(20).mean for timer in timers] for _ in range(5)]
+    turns = [[timer.timeit(repeats).mean for timer in timers] for _ in range(9)]
     return [1e6 * statistics.median(times) for times in zip(*turns, strict=True)]
+
+
+def in_a_graph(call: Callable[[], Any]) -> Callable[[], None]:
+    """Makes CALLS calls with no work on the host."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS):
+            call()
+    return graph.replay
 
 
 def report(case: Case, timed: bool) -> bool:
@@ -143,12 +155,15 @@ def report(case: Case, timed: bool) -> bool:
     result, expected = wide(torch.stack(result) if isinstance(result, tuple) else result, case.expected)
     error = float((result - expected).norm() / expected.norm()) if result.shape == expected.shape else math.inf
     right = error <= case.tolerance
-    line = f"{case.name:32} error {error:.1e}" + ("" if right else " WRONG")
+    line = f"{case.name:36} error {error:.1e}" + ("" if right else " WRONG")
     if right and timed:
-        ours, *others = microseconds([case.ours, *(call for call, _ in case.rivals.values())])
-        line += f" {ours:9.1f} us"
-        for (name, (_, target)), time in zip(case.rivals.items(), others, strict=True):
-            line += f"  {time / ours:5.2f}x {name} ({'met' if time / ours >= target else 'not met'}: {target}x)"
+        calls = [case.ours, *(call for call, _ in case.rivals.values())]
+        ours, *others = microseconds(calls, CALLS)
+        ours_replayed, *replayed = microseconds([in_a_graph(call) for call in calls], 2)
+        line += f" {ours:6.1f} us [{ours_replayed / CALLS:6.1f}]"
+        for (name, (_, target)), time, again in zip(case.rivals.items(), others, replayed, strict=True):
+            verdict = "met" if time / ours >= target else "NOT MET"
+            line += f"  {time / ours:5.2f}x [{again / ours_replayed:5.2f}x] {name} ({verdict}: {target}x)"
     print(line, flush=True)
     return right
 

@@ -193,6 +193,13 @@ nb::object Call::result(const Output& output) const {
   return kind_ == ArrayKind::numpy ? numpy_result(output.object) : output.object;
 }
 
+std::optional<Array> Call::torch_workspace(const Plan& plan) const {
+  if (device_ != Device::cuda || kind_ != ArrayKind::torch) return {};
+  const auto bytes = static_cast<std::int64_t>(plan.workspace().most);
+  if (bytes == 0) return {};
+  return new_torch(TensorDesc(DType::u8, {bytes}).on(Device::cuda));
+}
+
 Tensor Call::hold(Array&& array) {
   waits_ |= array.kind == ArrayKind::dlpack && array.tensor.desc().device == Device::cuda;
   if (array.lease.is_valid()) leases_.push_front(std::move(array.lease));

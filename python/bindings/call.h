@@ -99,8 +99,13 @@ class Call {
   template <typename Operator, typename Args>
   void run(const Operator& plan, const Args& args) const {
     const Stream stream = device_ == Device::cuda ? current_stream() : Stream();
+    const std::optional<Array> lent = torch_workspace(plan);
     const WithoutGil release;
-    plan.run(args, stream);
+    if (lent) {
+      plan.run(args, Workspace(static_cast<std::byte*>(lent->tensor.data()), lent->tensor.desc().shape[0]), stream);
+    } else {
+      plan.run(args, stream);
+    }
     if (waits_) cuda::synchronize(stream);
   }
 
@@ -110,6 +115,9 @@ class Call {
   [[nodiscard]] Argument argument(const char* name, nb::handle value) const { return {function_, name, value}; }
 
  private:
+  /// On a GPU, PyTorch's tensors get a workspace from PyTorch's cache. That is quicker than the library's own pool, and
+  /// keeps no memory from the rest of the program.
+  [[nodiscard]] std::optional<Array> torch_workspace(const Plan& plan) const;
   Tensor hold(Array&& array);
   void remember(std::int64_t value);
   void remember(const TensorDesc& desc);

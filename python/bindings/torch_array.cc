@@ -16,8 +16,7 @@ struct Torch {
   nb::handle is_tracing;
   nb::handle get_num_threads;
   nb::handle empty_strided;
-  nb::handle cpu;  ///< devices
-  nb::handle cuda;
+  nb::handle cpu;                              ///< the device
   std::array<nb::handle, dtype_count> dtypes;  ///< None where this version lacks the type
 };
 Torch torch;
@@ -42,7 +41,6 @@ bool torch_is_loaded() {
   torch.get_num_threads = nb::getattr(module, "get_num_threads").release();
   torch.empty_strided = nb::getattr(module, "empty_strided").release();
   torch.cpu = module.attr("device")("cpu").release();
-  torch.cuda = module.attr("device")("cuda").release();
   for (int i = 0; i < dtype_count; ++i) {
     torch.dtypes[i] = nb::getattr(module, std::string(name_of(static_cast<DType>(i))).c_str(), nb::none()).release();
   }
@@ -137,10 +135,18 @@ std::vector<std::int64_t> torch_identities(const nb::list& tensors) {
 Array new_torch(const TensorDesc& desc) {
   const nb::object shape = to_tuple(desc.shape);
   const nb::object strides = to_tuple(desc.strides);
-  static const nb::handle keywords = nb::make_tuple(INTERNED(dtype), INTERNED(device)).release();
   const std::array arguments{shape.ptr(), strides.ptr(), torch.dtypes[static_cast<int>(desc.dtype)].ptr(),
-                             (desc.device == Device::cuda ? torch.cuda : torch.cpu).ptr()};
-  nb::object tensor = nb::steal(PyObject_Vectorcall(torch.empty_strided.ptr(), arguments.data(), 2, keywords.ptr()));
+                             torch.cpu.ptr()};
+  nb::object tensor;
+  if (desc.device == Device::cuda) {
+    // This is what PyTorch's compiled code calls. It takes half the time of torch.empty_strided.
+    static const nb::handle allocate =
+        nb::getattr(torch.module.attr("_C").attr("_dynamo").attr("guards"), "_empty_strided_cuda").release();
+    tensor = nb::steal(PyObject_Vectorcall(allocate.ptr(), arguments.data(), 3, nullptr));
+  } else {
+    static const nb::handle keywords = nb::make_tuple(INTERNED(dtype), INTERNED(device)).release();
+    tensor = nb::steal(PyObject_Vectorcall(torch.empty_strided.ptr(), arguments.data(), 2, keywords.ptr()));
+  }
   if (!tensor.is_valid()) nb::raise_python_error();
   return {{PyLong_AsVoidPtr(tensor.attr(INTERNED(data_ptr))().ptr()), desc}, ArrayKind::torch, std::move(tensor)};
 }

@@ -1,6 +1,6 @@
 add_library(tilewright_cuda OBJECT
-  conv3d.cc convert.cu ln_qkv.cu matmul.cc norm.cu tensor_attention.cu thin_conv.cu trans_data.cu window_attention.cu
-  nvidia/convolution.cc nvidia/gemm.cc nvidia/runtime.cc)
+  box_copy.cu conv3d.cc convert.cu ln_qkv.cu matmul.cc norm.cu tensor_attention.cu thin_conv.cu trans_data.cc
+  window_attention.cu nvidia/convolution.cc nvidia/gemm.cc nvidia/runtime.cc)
 target_include_directories(tilewright_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include .. nvidia)
 target_include_directories(tilewright_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
 target_compile_features(tilewright_cuda PRIVATE cxx_std_20 cuda_std_20)

@@ -1,7 +1,9 @@
-// cuDNN takes dense tensors of one type and order, evenly padded. The rest goes through the workspace, and the layers
-// around the convolution are passes before and after it.
+// cuDNN takes dense tensors of one type and order, evenly padded, and so does cuBLASLt for a pointwise layer. The rest
+// goes through the workspace, and the layers around the convolution are passes before and after it.
 #include <algorithm>
+#include <optional>
 
+#include "cuda/box_copy.h"
 #include "cuda/convert.h"
 #include "cuda/cudnn_faults.h"
 #include "cuda/libraries.h"
@@ -39,21 +41,48 @@ bool same_places(const View& a, const View& b) {
          same_places(a.columns, b.columns);
 }
 
+/// The copy of some items, if nothing but the order of their elements changes.
+std::optional<BoxCopy> copy_between(const View& from, const View& to, Index items) {
+  if (from.dtype != to.dtype || !from.is_plain() || !to.is_plain() || from.columns.extent() != to.columns.extent())
+    return {};
+  const auto axis = [&](Index extent, Axis View::*member) {
+    return CopyAxis{extent, (from.*member).inner().stride, (to.*member).inner().stride};
+  };
+  return BoxCopy(size_of(to.dtype), {axis(items, &View::batch), axis(to.rows.extent(), &View::rows),
+                                     axis(to.columns.extent(), &View::columns)});
+}
+
 Statistics statistics_of(const TensorDesc& desc, std::byte* data, Index first_item) {
   const auto stride = [&](int axis) { return desc.shape[axis] > 1 ? desc.strides[axis] : 0; };
   return {data + first_item * stride(0) * size_of(DType::f32), {stride(0), stride(1), stride(2)}};
 }
 
-/// A 16-bit type serves only where cuDNN's own rounding is the only one.
-DType working_type(const ConvProblem& p) {
-  const DType dtype = p.input.dtype;
-  const bool one_type = p.weight_type == dtype && p.output.dtype == dtype && (!p.bias || p.bias->dtype == dtype);
+/// The type of the factors, where the sums may have another.
+DType factors_type(const ConvProblem& p) {
+  return p.weight_type == p.input.dtype && !p.input_norm ? p.input.dtype : DType::f32;
+}
+
+/// A 16-bit type serves for the sums only where the library's own rounding is the only one.
+DType sums_type(const ConvProblem& p) {
+  const DType dtype = factors_type(p);
+  const bool one_type = p.output.dtype == dtype && (!p.bias || p.bias->dtype == dtype);
   const bool exact_after = !p.residual && !p.statistics && p.activation.kind <= Activation::Kind::relu;
-  // Tensors that its tensor cores cannot read go through a temporary, which it rounds before it adds the bias. It
-  // hands a pointwise layer to cuBLASLt, which does the same.
-  const bool native =
-      p.taps() > 1 && p.input.channels.inner().stride == 1 && p.group_inputs % 8 == 0 && p.group_outputs % 8 == 0;
-  return one_type && exact_after && !p.input_norm && (!p.bias || native) ? dtype : DType::f32;
+  return one_type && exact_after ? dtype : DType::f32;
+}
+
+/// Whether cuDNN's tensor cores can read its channels, where they are last.
+bool has_whole_vectors(const ConvProblem& p) { return p.group_inputs % 8 == 0 && p.group_outputs % 8 == 0; }
+
+/// Whether cuBLASLt takes the layer. It reads planes in place and gives float32 sums of 16-bit factors, which cuDNN
+/// does not. But cuDNN adds a bias to whole vectors of 16-bit channels with no second pass. Other layers it rounds
+/// twice.
+bool is_product(const ConvProblem& p) {
+  const bool pointwise =
+      p.groups == 1 && std::all_of(p.axes.begin() + 1, p.axes.end(), [](const ConvAxis& along) {
+        return along.kernel == 1 && along.stride == 1 && along.padding == 0 && along.output == along.input;
+      });
+  return pointwise &&
+         !(p.bias && sums_type(p) != DType::f32 && p.input.channels.inner().stride == 1 && has_whole_vectors(p));
 }
 
 /// TF32 holds every 16-bit float exactly.
@@ -68,7 +97,13 @@ class GpuConv3d final : public GpuRoutine {
   GpuConv3d(const ConvProblem& problem, const Arithmetic& arithmetic)
       : problem_(problem),
         items_(problem.axes[batch_axis].output),
+        is_product_(is_product(problem)),
         dtype_(arithmetic.dtype),
+        sums_type_(!is_product_   ? dtype_
+                   : problem.bias ? DType::f32
+                                  : sums_type(problem)),
+        // In TF32, cuDNN may round the bias too.
+        adds_bias_after_(problem.bias && (is_product_ || (dtype_ == DType::f32 && arithmetic.tf32))),
         remark_(arithmetic.remark) {
     if (items_ == 0) return;
     bool even = true;
@@ -83,25 +118,38 @@ class GpuConv3d final : public GpuRoutine {
     }
     input_ = view_of(problem.input, items_, input_extents_);
     output_ = view_of(problem.output, items_, output_extents_);
-    channels_last_ = !same_places(input_.rows, {product_of(input_extents_), 1});
-    input_in_place_ = even && !problem.input_norm && same_places(input_, dense(problem.inputs(), input_extents_));
-    sums_ = dense(problem.outputs(), output_extents_);
+    // The tensor cores need the channels last, and cuDNN's own transposes take twice as long as ours.
+    const bool transposes = !is_product_ && even && (dtype_ != DType::f32 || arithmetic.tf32) &&
+                            has_whole_vectors(problem) && input_.dtype == dtype_ && output_.dtype == dtype_ &&
+                            !problem.input_norm && !problem.residual;
+    channels_last_ = transposes || !same_places(input_.rows, {product_of(input_extents_), 1});
+    input_in_place_ =
+        even && !problem.input_norm && same_places(input_, dense(dtype_, problem.inputs(), input_extents_));
+    sums_ = dense(sums_type_, problem.outputs(), output_extents_);
     output_in_place_ = !problem.residual && same_places(output_, sums_);
     pads_ = !even;
     if (even) padded_extents_ = input_extents_;
     lay_out_weight();
     lay_out_volumes();
-    whole_ = plan_convolution(call_for(piece_, arithmetic.tf32));
-    if (items_ % piece_ != 0) last_ = plan_convolution(call_for(items_ % piece_, arithmetic.tf32));
-    library_buffer_ = add_buffer(std::max(whole_->workspace_bytes(), last_ ? last_->workspace_bytes() : 0));
+    whole_ = plan_piece(piece_, arithmetic.tf32);
+    if (items_ % piece_ != 0) last_ = plan_piece(items_ % piece_, arithmetic.tf32);
+    library_buffer_ =
+        add_buffer(std::max(whole_.call->workspace_bytes(), last_.call ? last_.call->workspace_bytes() : 0));
   }
 
-  [[nodiscard]] std::string_view name() const override { return "cudnn"; }
+  [[nodiscard]] std::string_view name() const override { return is_product_ ? "cublaslt" : "cudnn"; }
   [[nodiscard]] std::string tiles() const override { return remark_; }
 
  private:
-  [[nodiscard]] View dense(Index channels, const Extents& extents) const {
-    return view_of(dense_volume(dtype_, channels, extents, channels_last_), items_, extents);
+  /// For so many items at once. A copy takes the place of a conversion where it can.
+  struct Piece {
+    std::unique_ptr<LibraryCall> call;
+    std::optional<BoxCopy> input;
+    std::optional<BoxCopy> output;
+  };
+
+  [[nodiscard]] View dense(DType dtype, Index channels, const Extents& extents) const {
+    return view_of(dense_volume(dtype, channels, extents, channels_last_), items_, extents);
   }
 
   void lay_out_weight() {
@@ -118,7 +166,16 @@ class GpuConv3d final : public GpuRoutine {
                        same_places(stored.axes[0], {problem_.outputs(), inputs * taps}) &&
                        same_places(stored.axes[1], {inputs, channels_last_ ? 1 : taps}) &&
                        same_places(problem_.weight_taps(), {taps, channels_last_ ? inputs : 1});
+    if (stored.group_inputs == 0) {
+      weight_copy_ = copy_between({weight_.dtype, stored.axes[0], stored.axes[1], problem_.weight_taps()},
+                                  {dtype_,
+                                   {problem_.outputs(), inputs * taps},
+                                   {inputs, channels_last_ ? 1 : taps},
+                                   {taps, channels_last_ ? inputs : 1}},
+                                  problem_.outputs());
+    }
     weight_buffer_ = add_buffer(problem_.outputs() * inputs * taps * size_of(dtype_));
+    if (problem_.bias) bias_buffer_ = add_buffer(problem_.outputs() * size_of(dtype_));
   }
 
   void lay_out_volumes() {
@@ -134,14 +191,31 @@ class GpuConv3d final : public GpuRoutine {
 
     // Even a tensor that could stay in place has a buffer, since a run may find it misaligned.
     const Index input_bytes = item_input_ * size_of(dtype_);
-    const Index sums_bytes = item_output * size_of(dtype_);
-    piece_ = even_piece(items_, staging_bytes / (input_bytes + sums_bytes));
+    const Index sums_bytes = item_output * size_of(sums_type_);
+    piece_ = even_piece(items_, std::min(most_gemm_batch, staging_bytes / (input_bytes + sums_bytes)));
     input_buffer_ = add_buffer(piece_ * input_bytes);
     sums_buffer_ = add_buffer(piece_ * sums_bytes);
     if (problem_.input_norm) norm_buffer_ = add_buffer(4 * piece_ * problem_.inputs() * size_of(DType::f32));
   }
 
-  [[nodiscard]] Convolution call_for(Index items, bool tf32) const {
+  [[nodiscard]] Piece plan_piece(Index items, bool tf32) const {
+    return {is_product_ ? plan_gemm(product_for(items, tf32)) : plan_convolution(convolution_for(items, tf32)),
+            pads_ || problem_.input_norm ? std::nullopt : copy_between(input_, staged_input_, items),
+            problem_.residual ? std::nullopt : copy_between(sums_, output_, items)};
+  }
+
+  [[nodiscard]] Gemm product_for(Index items, bool tf32) const {
+    const Index positions = problem_.positions();
+    const Index inputs = problem_.inputs();
+    const Index outputs = problem_.outputs();
+    const GemmMatrix weight{false, inputs, 0};
+    if (channels_last_)
+      return {dtype_, sums_type_, 1, items * positions, inputs, outputs, {true, inputs}, weight, {true, outputs}, tf32};
+    const auto planes = [&](Index channels) { return GemmMatrix{false, positions, channels * positions}; };
+    return {dtype_, sums_type_, items, positions, inputs, outputs, planes(inputs), weight, planes(outputs), tf32};
+  }
+
+  [[nodiscard]] Convolution convolution_for(Index items, bool tf32) const {
     const auto narrow = [](Index value) { return static_cast<int>(value); };
     Convolution call{dtype_,
                      channels_last_,
@@ -152,7 +226,7 @@ class GpuConv3d final : public GpuRoutine {
                      {},
                      {},
                      narrow(problem_.groups),
-                     problem_.bias.has_value(),
+                     problem_.bias && !adds_bias_after_,
                      tf32};
     for (std::size_t axis = 0; axis < 3; ++axis) {
       const ConvAxis& along = problem_.axes[axis + 1];
@@ -169,38 +243,54 @@ class GpuConv3d final : public GpuRoutine {
     return call;
   }
 
+  [[nodiscard]] const Piece& piece_for(Range items) const { return items.size() == piece_ ? whole_ : last_; }
+
+  static std::byte* item_of(const View& view, std::byte* data, Index item) {
+    return data + view.batch.offset(item) * size_of(view.dtype);
+  }
+
   void queue(const Operands& operands, std::byte* workspace, Stream stream) const override {
     std::byte* weight = operands.data[ConvProblem::weight_operand];
     if (!weight_in_place_ || !is_aligned(weight)) {
-      convert({problem_.groups, problem_.group_outputs, problem_.group_inputs * problem_.taps(), weight_.at(weight),
-               staged_weight_.at(workspace + weight_buffer_)},
-              stream);
+      stage_weight(weight, workspace + weight_buffer_, stream);
       weight = workspace + weight_buffer_;
     }
+    const std::byte* bias = problem_.bias && !adds_bias_after_ ? dense_bias(operands, workspace, stream) : nullptr;
     for (Index first = 0; first < items_; first += piece_) {
       const Range items{first, std::min(first + piece_, items_)};
       const auto place = [&](bool in_place, ConvProblem::Operand operand, const View& view, Index buffer) {
         if (!in_place) return workspace + buffer;
-        std::byte* own = operands.data[operand] + view.batch.offset(first) * size_of(dtype_);
+        std::byte* own = item_of(view, operands.data[operand], first);
         return is_aligned(own) ? own : workspace + buffer;
       };
       std::byte* input = place(input_in_place_, ConvProblem::input_operand, input_, input_buffer_);
       std::byte* sums = place(output_in_place_, ConvProblem::output_operand, output_, sums_buffer_);
       if (input == workspace + input_buffer_) stage_input(operands, items, workspace, stream);
-      if (problem_.bias) {
-        // cuDNN adds to the bias before it rounds.
-        const PerColumn bias{
-            problem_.bias->dtype, {}, problem_.bias->channels.inner().stride, operands.data[ConvProblem::bias_operand]};
-        repeat(bias, problem_.outputs(), channels_last_ ? 1 : problem_.positions(), sums, dtype_,
-               items.size() * problem_.positions() * problem_.outputs(), stream);
-      }
-      (items.size() == piece_ ? whole_ : last_)->queue(input, weight, sums, workspace + library_buffer_, stream);
+      piece_for(items).call->queue({input, weight, bias, sums}, workspace + library_buffer_, stream);
       finish(operands, items, sums, sums != workspace + sums_buffer_, stream);
     }
   }
 
+  void stage_weight(std::byte* weight, std::byte* buffer, Stream stream) const {
+    if (weight_copy_) return weight_copy_->queue(weight, buffer, stream);
+    convert({problem_.groups, problem_.group_outputs, problem_.group_inputs * problem_.taps(), weight_.at(weight),
+             staged_weight_.at(buffer)},
+            stream);
+  }
+
+  const std::byte* dense_bias(const Operands& operands, std::byte* workspace, Stream stream) const {
+    std::byte* own = operands.data[ConvProblem::bias_operand];
+    const View given{.dtype = problem_.bias->dtype, .columns = problem_.bias->channels};
+    const View staged{.dtype = dtype_, .columns = {problem_.outputs(), 1}};
+    if (same_places(given, staged) && is_aligned(own)) return own;
+    convert({1, 1, problem_.outputs(), given.at(own), staged.at(workspace + bias_buffer_)}, stream);
+    return workspace + bias_buffer_;
+  }
+
   void stage_input(const Operands& operands, Range items, std::byte* workspace, Stream stream) const {
     std::byte* buffer = workspace + input_buffer_;
+    if (const auto& copy = piece_for(items).input)
+      return copy->queue(item_of(input_, operands.data[ConvProblem::input_operand], items.begin), buffer, stream);
     const Index all = items.size() * item_input_;
     if (pads_) convert({1, 1, all, {}, View{.dtype = dtype_, .columns = {all, 1}}.at(buffer)}, stream);
     Conversion staging{items.size(), product_of(input_extents_), problem_.inputs(),
@@ -253,7 +343,23 @@ class GpuConv3d final : public GpuRoutine {
       last.addend = view_of(*problem_.residual, items_, output_extents_)
                         .at(operands.data[ConvProblem::residual_operand], items.begin);
     }
-    if (!in_output || last.activation.kind != Activation::Kind::none) convert(last, stream);
+    if (adds_bias_after_) {
+      last.bias = {problem_.bias->dtype,
+                   {items.size(), 0},
+                   problem_.bias->channels.inner().stride,
+                   operands.data[ConvProblem::bias_operand]};
+    }
+    const bool computes = adds_bias_after_ || last.activation.kind != Activation::Kind::none;
+    const auto& copy = piece_for(items).output;
+    const bool transposes = channels_last_ && output_.columns.inner().stride != 1;
+    if (!in_output && copy && (transposes || !computes)) {
+      Conversion in_place = last;
+      in_place.to = last.from;
+      if (computes) convert(in_place, stream);
+      copy->queue(sums, item_of(output_, last.to.data, items.begin), stream);
+    } else if (!in_output || computes) {
+      convert(last, stream);
+    }
     if (problem_.statistics) {
       measure(last.to, items.size(), last.rows, last.columns,
               statistics_of(*problem_.statistics, operands.data[ConvProblem::statistics_operand], items.begin), stream);
@@ -262,7 +368,10 @@ class GpuConv3d final : public GpuRoutine {
 
   ConvProblem problem_;
   Index items_;
-  DType dtype_;
+  bool is_product_;
+  DType dtype_;  // of the factors
+  DType sums_type_;
+  bool adds_bias_after_;
   std::string remark_;
   Extents input_extents_{};
   Extents padded_extents_{};  // of the input that cuDNN sees
@@ -283,18 +392,22 @@ class GpuConv3d final : public GpuRoutine {
   Index piece_ = 1;
   Index input_buffer_ = 0;
   Index weight_buffer_ = 0;
+  Index bias_buffer_ = 0;
   Index sums_buffer_ = 0;
   Index norm_buffer_ = 0;
   Index library_buffer_ = 0;
-  std::unique_ptr<LibraryCall> whole_;
-  std::unique_ptr<LibraryCall> last_;  // for a shorter last piece
+  std::optional<BoxCopy> weight_copy_;
+  Piece whole_;
+  Piece last_;  // if that is shorter
 };
 
 }  // namespace
 
 std::unique_ptr<Routine> plan_conv3d(const ConvProblem& problem, bool tf32) {
   if (auto thin = plan_thin_conv(problem)) return thin;
-  const Arithmetic wanted{working_type(problem), tf32 || fits_tf32(problem)};
+  if (is_product(problem))
+    return std::make_unique<GpuConv3d>(problem, Arithmetic{factors_type(problem), tf32 || fits_tf32(problem)});
+  const Arithmetic wanted{sums_type(problem), tf32 || fits_tf32(problem)};
   return std::make_unique<GpuConv3d>(problem, avoiding_faults(wanted, cudnn_version()));
 }
 

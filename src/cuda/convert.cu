@@ -8,7 +8,9 @@
 namespace tilewright::detail::gpu {
 namespace {
 
-/// A thread takes a few elements that are neighbours in the destination.
+/// A thread takes a few elements that are neighbours in the destination. If `is_plain`, there is no padding and every
+/// view has one stride for each axis, which halves the instructions.
+template <bool is_plain>
 struct ConvertKernel : Conversion {
   static constexpr int threads = 128;
   static constexpr int span = 8;
@@ -67,7 +69,8 @@ struct ConvertKernel : Conversion {
         if (i < piece.count) values.at[i] = static_cast<float>(integer_sum(piece, biases, i));
       }
     } else {
-      if (from.data != nullptr) values = line_of(from.data, from.dtype, piece.source, piece.count).read<span>(0);
+      if (from.data != nullptr)
+        values = line_of(from.data, from.dtype, piece.source, piece.count).template read<span>(0);
       if (bias.data != nullptr) add(values, line_of(bias.data, bias.dtype, biases, piece.count));
     }
     if (scale.data != nullptr) {
@@ -95,10 +98,21 @@ struct ConvertKernel : Conversion {
     const Quotient inner = spans.divide(block * threads + thread);
     const Quotient outer = lines.divide(inner.whole);
     if (outer.whole >= matrices) return;
-    const Index end = lesser((inner.rest + 1) * span, length);
-    for (Index first = inner.rest * span; first < end;) {
+    const Index first = inner.rest * span;
+    if constexpr (is_plain) {
       const Index row = down ? first : outer.rest;
-      Piece piece{.matrix = outer.whole, .column = down ? outer.rest : first};
+      const Index column = down ? outer.rest : first;
+      const auto run = [&](const View& view) { return view.plain_run_at(outer.whole, row, column, down); };
+      move({outer.whole, column, run(from), run(to), run(addend), static_cast<int>(lesser(length - first, span))});
+    } else {
+      move_pieces(outer.whole, outer.rest, first);
+    }
+  }
+
+  TILEWRIGHT_DEVICE void move_pieces(Index matrix, Index line, Index first) const {
+    for (const Index end = lesser(first + span, length); first < end;) {
+      const Index row = down ? first : line;
+      Piece piece{.matrix = matrix, .column = down ? line : first};
       piece.target = to.run_at(piece.matrix, row, piece.column, down);
       Index count = lesser(end - first, piece.target.length);
       if (row < rows && piece.column < columns) {
@@ -127,41 +141,7 @@ struct ConvertKernel : Conversion {
   Divisor lines;
 };
 
-/// A thread writes a few neighbouring elements.
-struct RepeatKernel {
-  static constexpr int threads = 256;
-  static constexpr int span = 8;
-
-  TILEWRIGHT_DEVICE void operator()(Index block, int thread) const {
-    const Index first = (block * threads + thread) * span;
-    if (first >= to.length) return;
-    Quotient place = times.divide(first);
-    Index index = period.divide(place.whole).rest;
-    if (times.value() == 1 && index + span <= from.length) return to.write(first, from.read<span>(index));
-    Floats<span> values;
-    TILEWRIGHT_UNROLL
-    for (int i = 0; i < span; ++i) {
-      values.at[i] = from.at(index);
-      if (++place.rest < times.value()) continue;
-      place.rest = 0;
-      index = index + 1 < from.length ? index + 1 : 0;
-    }
-    to.write(first, values);
-  }
-
-  Line from;
-  Line to;
-  Divisor times;
-  Divisor period;
-};
-
 }  // namespace
-
-void repeat(const PerColumn& values, Index count, Index times, std::byte* to, DType dtype, Index size, Stream stream) {
-  const Line from{const_cast<std::byte*>(values.data), values.dtype, values.stride, count};
-  launch(RepeatKernel{from, {to, dtype, 1, size}, Divisor(times), Divisor(count)},
-         ceil_div(size, Index{RepeatKernel::threads} * RepeatKernel::span), stream);
-}
 
 void convert(const Conversion& c, Stream stream) {
   const Index height = c.rows + c.padding_rows;
@@ -169,10 +149,12 @@ void convert(const Conversion& c, Stream stream) {
   const bool down =
       width == 1 || (height > 1 && std::abs(c.to.rows.inner().stride) < std::abs(c.to.columns.inner().stride));
   const Index length = down ? height : width;
-  const Index spans = ceil_div(length, ConvertKernel::span);
+  const Index spans = ceil_div(length, ConvertKernel<true>::span);
   const Index lines = down ? width : height;
-  launch(ConvertKernel{c, down, length, Divisor(spans), Divisor(lines)},
-         ceil_div(c.matrices * lines * spans, ConvertKernel::threads), stream);
+  const Index blocks = ceil_div(c.matrices * lines * spans, ConvertKernel<true>::threads);
+  if (height == c.rows && width == c.columns && c.from.is_plain() && c.to.is_plain() && c.addend.is_plain())
+    return launch(ConvertKernel<true>{c, down, length, Divisor(spans), Divisor(lines)}, blocks, stream);
+  launch(ConvertKernel<false>{c, down, length, Divisor(spans), Divisor(lines)}, blocks, stream);
 }
 
 }  // namespace tilewright::detail::gpu

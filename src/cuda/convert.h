@@ -24,6 +24,18 @@ struct View {
             down ? of_rows.length : of_columns.length, down ? of_rows.stride : of_columns.stride};
   }
 
+  [[nodiscard]] bool is_plain() const {
+    return period == 1 && batch.is_plain() && rows.is_plain() && columns.is_plain();
+  }
+
+  /// What run_at() gives for a plain view, without the length.
+  [[nodiscard]] constexpr Run plain_run_at(Index matrix, Index row, Index column, bool down) const {
+    const Index row_stride = rows.inner().stride;
+    const Index column_stride = columns.inner().stride;
+    return {(first_matrix + matrix) * batch.inner().stride + (first_row + row) * row_stride + column * column_stride, 0,
+            down ? row_stride : column_stride};
+  }
+
   /// The same view of that memory, counted from another matrix and row.
   [[nodiscard]] View at(std::byte* address, Index matrix = 0, Index row = 0) const {
     View view = *this;
@@ -76,8 +88,5 @@ struct Conversion {
 };
 
 void convert(const Conversion& conversion, Stream stream);
-
-/// Fills `size` dense floats with `count` values over and over, each `times` in a row.
-void repeat(const PerColumn& values, Index count, Index times, std::byte* to, DType dtype, Index size, Stream stream);
 
 }  // namespace tilewright::detail::gpu

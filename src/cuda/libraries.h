@@ -15,13 +15,19 @@ inline constexpr Index library_limit = std::numeric_limits<int>::max();
 /// A batch of products is an axis of cuBLASLt's grid.
 inline constexpr Index most_gemm_batch = 65535;
 
+struct CallTensors {
+  const std::byte* left;
+  const std::byte* right;
+  const std::byte* bias;  ///< if the call has one. It is dense, and its address is a multiple of 16
+  std::byte* result;
+};
+
 /// One call of a library, with its algorithm chosen. It may be queued from many threads at once.
 class LibraryCall {
  public:
   virtual ~LibraryCall() = default;
   [[nodiscard]] virtual Index workspace_bytes() const = 0;
-  virtual void queue(const std::byte* left, const std::byte* right, std::byte* result, std::byte* workspace,
-                     Stream stream) const = 0;
+  virtual void queue(const CallTensors& tensors, std::byte* workspace, Stream stream) const = 0;
 };
 
 struct GemmMatrix {
@@ -48,8 +54,8 @@ struct Gemm {
 
 std::unique_ptr<LibraryCall> plan_gemm(const Gemm& gemm);
 
-/// result = convolution(left, right), or that plus result. The three are dense, of one type and in one order, and have
-/// from 1 to library_limit elements. Their addresses are multiples of 16.
+/// result = convolution(left, right) + bias. All are dense, of one type and in one order, and have
+/// from 1 to library_limit elements. Their addresses are multiples of 16. TF32 may round the bias too.
 struct Convolution {
   using Shape = std::array<int, 5>;
   using Steps = std::array<int, 3>;
@@ -63,7 +69,7 @@ struct Convolution {
   Steps stride;
   Steps dilation;
   int groups;
-  bool accumulate;
+  bool bias;
   bool tf32;
 };
 

@@ -15,8 +15,8 @@ constexpr int row_tiles = 3;
 constexpr int block_tokens = 16 * row_tiles;
 constexpr int column_tiles = 4;
 constexpr int strip_columns = 8 * column_tiles;
-/// The chunks of a token that a lane loads before it uses the first.
-constexpr int chunks_in_flight = 3;
+/// The vectors of a token that a lane keeps in its registers, so that it waits for memory only once.
+constexpr int held_vectors = 12;
 /// A lane takes 16 neighbouring depths of both sides, for two instructions. The order of an integer sum is free.
 constexpr int step_depth = 64;
 /// Deeper tokens do not fit, and are quantised again for each round of strips.
@@ -42,15 +42,15 @@ struct LnQkv {
   Index token_count;
   Divisor window_tokens;
   int channels;
-  int head_size;
+  Divisor head_size;
   float eps;
   const std::byte* weight = nullptr;
   Index weight_column = 0;  ///< strides
   Index weight_depth = 0;
   const std::byte* bias = nullptr;
   Index bias_stride = 0;
-  int depth = 0;  ///< of the levels in shared memory
-  int pitch = 0;
+  int depth = 0;      ///< of the levels in shared memory
+  int pitch = 0;      ///< between their pairs of tokens
   int lane_bits = 0;  ///< the base 2 logarithm of the lanes that share a token
   int warps = 0;
   int share_columns = 0;  ///< that one block computes
@@ -62,6 +62,8 @@ template <bool chunked, DType dtype = DType::f32>
 struct LnQkvKernel : LnQkv {
   static constexpr int threads = most_warps * warp_size;
   using Chunk = Floats<chunk_size>;
+  static constexpr int chunk_words = chunk_size * float_size(dtype) / 4;
+  using Held = std::array<Words<chunk_words>, chunked ? held_vectors * 4 / chunk_words : 0>;
   using Weights = std::array<Words<4>, column_tiles>;
   using Sums = std::array<std::array<std::array<int, 4>, column_tiles>, row_tiles>;
 
@@ -70,6 +72,13 @@ struct LnQkvKernel : LnQkv {
   static TILEWRIGHT_DEVICE std::byte* gains() { return shared_memory() + block_tokens * sizeof(Token); }
   [[nodiscard]] TILEWRIGHT_DEVICE std::byte* offsets() const { return gains() + depth * sizeof(float); }
   [[nodiscard]] TILEWRIGHT_DEVICE std::byte* levels() const { return offsets() + depth * sizeof(float); }
+
+  /// Where the word of a token's levels from depth `c` on lies. Tokens that are eight apart take turns, in the order of
+  /// the matrix instruction's registers, so that one load fills those.
+  [[nodiscard]] TILEWRIGHT_DEVICE std::byte* level_word(int token, int c) const {
+    return levels() + ((token >> 4) * 8 + (token & 7)) * pitch + (token & 8) / 2 +
+           (2 * (c & -step_depth) + 8 * (c & 8) + (c & 48) + 2 * (c & 4));
+  }
 
   TILEWRIGHT_DEVICE void stage_tokens(Index first, int thread) const {
     for (int index = thread; index < block_tokens; index += warps * warp_size) {
@@ -84,7 +93,8 @@ struct LnQkvKernel : LnQkv {
   }
 
   TILEWRIGHT_DEVICE void stage_factors(int first, int thread) const {
-    for (int index = thread; index < depth; index += warps * warp_size) {
+    // The last warps start on these, while the first find the tokens.
+    for (int index = warps * warp_size - 1 - thread; index < depth; index += warps * warp_size) {
       const Index c = lesser(first + index, channels - 1);
       const float scale = quant_scale.at(c);
       store(gains() + index * sizeof(float), gamma.at(c) * scale);
@@ -93,27 +103,47 @@ struct LnQkvKernel : LnQkv {
   }
 
   [[nodiscard]] TILEWRIGHT_DEVICE float token_sum(float term) const {
-    for (int bit = 0; bit < lane_bits; ++bit) term += shuffle_xor(term, 1 << bit);
+    TILEWRIGHT_UNROLL
+    for (int bit = 0; bit < 5; ++bit) {
+      if (bit == lane_bits) break;
+      term += shuffle_xor(term, 1 << bit);
+    }
     return term;
   }
 
-  /// Calls visit(first channel, values) for the lane's chunks of a token.
+  /// The lane's chunks of a token, as they are stored.
+  [[nodiscard]] TILEWRIGHT_DEVICE Held hold(const Token& token, int lane) const {
+    Held held{};
+    if constexpr (chunked) {
+      const std::byte* start = x.data + token.source * float_size(dtype);
+      TILEWRIGHT_UNROLL
+      for (int i = 0; i < static_cast<int>(held.size()); ++i) {
+        const int c = (lane + (i << lane_bits)) * chunk_size;
+        if (c < channels) held[i] = load<Words<chunk_words>>(start + c * float_size(dtype));
+      }
+    }
+    return held;
+  }
+
+  /// Calls visit(first channel, values) for the lane's chunks of a token. If `chunked`, they are all of them.
   template <class Visit>
-  TILEWRIGHT_DEVICE void for_each_chunk(const Token& token, int begin, int end, int lane, const Visit& visit) const {
-    constexpr int count = chunked ? chunks_in_flight : 1;
-    const int step = chunk_size << lane_bits;
-    for (int first = begin + lane * chunk_size; first < end; first += count * step) {
-      std::array<Chunk, count> chunks;
+  TILEWRIGHT_DEVICE void for_each_chunk(const Token& token, const Held& held, int begin, int end, int lane,
+                                        const Visit& visit) const {
+    if constexpr (chunked) {
       TILEWRIGHT_UNROLL
-      for (int i = 0; i < count; ++i) {
-        const int c = first + i * step < end ? first + i * step : first;
-        chunks[i] = chunked ? load_floats<chunk_size>(x.data + (token.source + c) * float_size(dtype), dtype)
-                            : x.moved(token.source).template read<chunk_size>(c);
+      for (int i = 0; i < static_cast<int>(held.size()); ++i) {
+        const int c = (lane + (i << lane_bits)) * chunk_size;
+        if (c >= channels) break;
+        Chunk values;
+        TILEWRIGHT_UNROLL
+        for (int j = 0; j < chunk_size; ++j)
+          values.at[j] =
+              dtype == DType::f32 ? from_bits(held[i].at[j % chunk_words]) : widen(dtype, held[i].at[j / 2], j % 2);
+        visit(c, values);
       }
-      TILEWRIGHT_UNROLL
-      for (int i = 0; i < count; ++i) {
-        if (first + i * step < end) visit(first + i * step, chunks[i]);
-      }
+    } else {
+      for (int c = begin + lane * chunk_size; c < end; c += chunk_size << lane_bits)
+        visit(c, x.moved(token.source).template read<chunk_size>(c));
     }
   }
 
@@ -123,14 +153,15 @@ struct LnQkvKernel : LnQkv {
     // The tokens of a warp leave this loop together, as the shuffles need.
     for (int index = thread >> lane_bits; index < block_tokens; index += warps * warp_size >> lane_bits) {
       Token& token = tokens()[index];
+      const Held held = hold(token, lane);
       float sum = 0;
-      for_each_chunk(token, 0, channels, lane, [&](int /*c*/, const Chunk& values) {
+      for_each_chunk(token, held, 0, channels, lane, [&](int /*c*/, const Chunk& values) {
         const auto& v = values.at;
         sum += ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
       });
       const float mean = token_sum(sum) / static_cast<float>(channels);
       sum = 0;
-      for_each_chunk(token, 0, channels, lane, [&](int c, const Chunk& values) {
+      for_each_chunk(token, held, 0, channels, lane, [&](int c, const Chunk& values) {
         float squares = 0;
         TILEWRIGHT_UNROLL
         for (int i = 0; i < chunk_size; ++i) {
@@ -142,18 +173,20 @@ struct LnQkvKernel : LnQkv {
       const float gain = 1 / sqrtf(variance + eps);
       const bool padding = token.padding;
       float probe = padding ? 0 : variance * 0;  // 0, or NaN once anything is not finite
-      for_each_chunk(token, first, static_cast<int>(lesser(first + depth, channels)), lane, [&](int c, Chunk values) {
-        const auto times = load<Chunk>(gains() + (c - first) * sizeof(float));
-        const auto plus = load<Chunk>(offsets() + (c - first) * sizeof(float));
-        auto& v = values.at;
-        TILEWRIGHT_UNROLL
-        for (int i = 0; i < chunk_size; ++i) v[i] = fmaf((v[i] - mean) * gain, times.at[i], plus.at[i]);
-        if (padding) values = quant_offset.template read<chunk_size>(c);
-        TILEWRIGHT_UNROLL
-        for (int i = 0; i < chunk_size; ++i) probe = fmaf(v[i], 0, probe);
-        store(levels() + index * pitch + (c - first),
-              Words<2>{to_int8_quad(v[0], v[1], v[2], v[3]), to_int8_quad(v[4], v[5], v[6], v[7])});
-      });
+      for_each_chunk(token, held, first, static_cast<int>(lesser(first + depth, channels)), lane,
+                     [&](int c, Chunk values) {
+                       const auto times = load<Chunk>(gains() + (c - first) * sizeof(float));
+                       const auto plus = load<Chunk>(offsets() + (c - first) * sizeof(float));
+                       auto& v = values.at;
+                       TILEWRIGHT_UNROLL
+                       for (int i = 0; i < chunk_size; ++i) v[i] = fmaf((v[i] - mean) * gain, times.at[i], plus.at[i]);
+                       if (padding) values = quant_offset.template read<chunk_size>(c);
+                       TILEWRIGHT_UNROLL
+                       for (int i = 0; i < chunk_size; ++i) probe = fmaf(v[i], 0, probe);
+                       store(level_word(index, c - first), to_int8_quad(v[0], v[1], v[2], v[3]));
+                       store(level_word(index, c - first + 4), to_int8_quad(v[4], v[5], v[6], v[7]));
+                     });
+      for (int c = channels + 4 * lane; chunked && c < depth; c += 4 << lane_bits) store(level_word(index, c), 0U);
       if (token_sum(probe) != 0 && lane == 0) token.poison = NAN;
     }
   }
@@ -162,7 +195,6 @@ struct LnQkvKernel : LnQkv {
   [[nodiscard]] TILEWRIGHT_DEVICE Words<4> weights(const std::byte* column, int first) const {
     Words<4> words{};
     if (first >= channels) return words;
-    if (chunked) return load<Words<4>>(column + first);
     const std::byte* start = column + first * weight_depth;
     if (weight_depth == 1 && first + 16 <= channels && is_aligned(start, vector_bytes)) return load<Words<4>>(start);
     TILEWRIGHT_UNROLL
@@ -173,36 +205,56 @@ struct LnQkvKernel : LnQkv {
     return words;
   }
 
+  /// `left` is the lane's first word of the step.
+  TILEWRIGHT_DEVICE void multiply_step(Sums& sums, const std::byte* left, const Weights& right) const {
+    TILEWRIGHT_UNROLL
+    for (int turn = 0; turn < 2 * row_tiles; ++turn) {
+      const int row = turn % row_tiles;
+      const int word = turn / row_tiles * 2;
+      const auto words = load<Words<4>>(left + 8 * row * pitch + word * step_depth / 2);
+      TILEWRIGHT_UNROLL
+      for (int tile = 0; tile < column_tiles; ++tile) {
+        multiply_int8(sums[row][tile], {words.at[0], words.at[1], words.at[2], words.at[3]},
+                      {right[tile].at[word], right[tile].at[word + 1]});
+      }
+    }
+  }
+
   /// The strip's columns are dealt to its tiles in pairs, so that a lane ends with eight neighbouring sums.
   TILEWRIGHT_DEVICE void multiply(Sums& sums, int strip, int first, int lane) const {
     const int group = lane / 4;
     const int chunk = strip + group / 2 * chunk_size;
     const int column = (chunk < 3 * channels ? chunk : 0) + group % 2;
-    const auto fetch = [&](int c) {
-      Weights fetched;
+    const int own = lane % 4 * 16;
+    const std::byte* left = level_word(group, own);
+    if constexpr (chunked) {
+      // Whole vectors of channels make whole chunks of columns. Past the last channel the levels are 0, so any weights
+      // will do.
+      std::array<const std::byte*, column_tiles> columns;
       TILEWRIGHT_UNROLL
-      for (int tile = 0; tile < column_tiles; ++tile) {
-        // Whole vectors of channels make whole chunks of columns.
-        const Index own = chunked ? column + 2 * tile : lesser(column + 2 * tile, 3 * channels - 1);
-        fetched[tile] = weights(weight + own * weight_column, first + c);
-      }
-      return fetched;
-    };
-    Weights next = chunked ? fetch(lane % 4 * 16) : Weights();
-    for (int c = lane % 4 * 16; c < depth; c += step_depth) {
-      const Weights right = chunked ? next : fetch(c);
-      if (chunked) next = fetch(c + step_depth);
-      TILEWRIGHT_UNROLL
-      for (int row = 0; row < row_tiles; ++row) {
-        const auto upper = load<Words<4>>(levels() + (16 * row + group) * pitch + c);
-        const auto lower = load<Words<4>>(levels() + (16 * row + group + 8) * pitch + c);
+      for (int tile = 0; tile < column_tiles; ++tile)
+        columns[tile] = weight + (column + 2 * tile) * weight_column + own;
+      std::array<Weights, 2> right{};
+      const auto fetch = [&](int which, int c) {
         TILEWRIGHT_UNROLL
-        for (int turn = 0; turn < 2 * column_tiles; ++turn) {
-          const int tile = turn % column_tiles;
-          const int word = turn / column_tiles * 2;
-          multiply_int8(sums[row][tile], {upper.at[word], lower.at[word], upper.at[word + 1], lower.at[word + 1]},
-                        {right[tile].at[word], right[tile].at[word + 1]});
+        for (int tile = 0; tile < column_tiles; ++tile) {
+          if (c + own < channels) right[which][tile] = load<Words<4>>(columns[tile] + c);
         }
+      };
+      fetch(0, 0);
+      for (int c = 0; c < depth; c += 2 * step_depth) {
+        fetch(1, c + step_depth);
+        multiply_step(sums, left + 2 * c, right[0]);
+        fetch(0, c + 2 * step_depth);
+        if (c + step_depth < depth) multiply_step(sums, left + 2 * (c + step_depth), right[1]);
+      }
+    } else {
+      for (int c = 0; c < depth; c += step_depth) {
+        Weights right;
+        TILEWRIGHT_UNROLL
+        for (int tile = 0; tile < column_tiles; ++tile)
+          right[tile] = weights(weight + lesser(column + 2 * tile, 3 * channels - 1) * weight_column, first + c + own);
+        multiply_step(sums, left + 2 * c, right);
       }
     }
   }
@@ -210,9 +262,8 @@ struct LnQkvKernel : LnQkv {
   /// Where a column's results go: to which of q, k and v, and how far from a token's first.
   [[nodiscard]] TILEWRIGHT_DEVICE Quotient place_of(int column) const {
     const int part = column >= 2 * channels ? 2 : column >= channels ? 1 : 0;
-    const auto channel = static_cast<unsigned>(column - part * channels);
-    const auto size = static_cast<unsigned>(head_size);
-    return {part, channel / size * qkv[part].head + channel % size * qkv[part].line.stride};
+    const Quotient head = head_size.divide(column - part * channels);
+    return {part, head.whole * qkv[part].head + head.rest * qkv[part].line.stride};
   }
 
   /// Each lane brings the bias and the scale of one of the strip's columns.
@@ -296,15 +347,15 @@ class GpuLnQkv final : public GpuRoutine {
               config.q.shape[0] * windows.tokens(),
               Divisor(windows.tokens()),
               static_cast<int>(x.channels),
-              static_cast<int>(config.q.shape[3]),
+              Divisor(config.q.shape[3]),
               static_cast<float>(config.eps)} {
     const int column_axis = config.weight.shape[0] == 3 * x.channels ? 0 : 1;
     call_.weight_column = step_of(config.weight, column_axis);
     call_.weight_depth = step_of(config.weight, 1 - column_axis);
     if (config.bias) call_.bias_stride = step_of(*config.bias, 0);
     call_.depth = static_cast<int>(even_piece(x.channels, most_depth, step_depth));
-    // Two neighbouring rows then cover all the banks.
-    call_.pitch = call_.depth | step_depth;
+    // Two neighbouring pairs then cover all the banks.
+    call_.pitch = 2 * call_.depth + step_depth;
 
     // Where there are few tokens, blocks divide the columns too, and are large. Otherwise they are small, so that some
     // load while others multiply.
@@ -314,9 +365,14 @@ class GpuLnQkv final : public GpuRoutine {
     call_.share_columns = static_cast<int>(share) * strip_columns;
     call_.shares = ceil_div(strips, share);
     const Index most = std::clamp<Index>(16 / ceil_div(blocks, multiprocessors()), 4, most_warps);
-    call_.warps = static_cast<int>(std::min(share, most));
-    // All of a block's tokens are normalised at once, if it has the lanes.
-    call_.lane_bits = call_.warps * warp_size >= 8 * block_tokens ? 3 : 2;
+    call_.warps = static_cast<int>(even_piece(share, most));
+    // All of a block's tokens are normalised at once, unless a lane's registers would not hold its part.
+    const Index lane_bytes = held_vectors * vector_bytes;
+    call_.lane_bits = 1;
+    while (call_.lane_bits < 5 && (2 * block_tokens << call_.lane_bits <= call_.warps * warp_size ||
+                                   lane_bytes << call_.lane_bits < x.channels * size_of(x.dtype))) {
+      ++call_.lane_bits;
+    }
   }
 
   [[nodiscard]] std::string_view name() const override { return "fused"; }
@@ -337,7 +393,7 @@ class GpuLnQkv final : public GpuRoutine {
         std::tie(data[0], data[1], data[2], data[3], data[4]);
     std::tie(c.quant_scale.data, c.quant_offset.data, c.dequant_scale.data) = std::tie(data[5], data[6], data[7]);
     for (std::size_t part = 0; part < 3; ++part) c.qkv[part].line.data = data[8 + part];
-    const int shared_bytes = block_tokens * (static_cast<int>(sizeof(Token)) + c.pitch) + 8 * c.depth;
+    const int shared_bytes = block_tokens * static_cast<int>(sizeof(Token)) + block_tokens / 2 * c.pitch + 8 * c.depth;
     const auto start = [&](const auto& kernel) {
       launch(kernel, token_blocks() * c.shares, stream, shared_bytes, c.warps * warp_size);
     };

@@ -142,7 +142,7 @@ class GpuMatmul final : public GpuRoutine {
           stream);
     }
     const auto& call = matrices.size() == piece_batch_ && rows.size() == piece_rows_ ? whole_ : last_;
-    if (depth_ > 0) call->queue(left, right, sums, workspace + library_buffer_, stream);
+    if (depth_ > 0) call->queue({left, right, nullptr, sums}, workspace + library_buffer_, stream);
     if (output_.in_place) return;
     convert({.matrices = matrices.size(),
              .rows = rows.size(),

@@ -39,7 +39,7 @@ Dims weight_shape_of(const Conv3dConfig& config) {
 
 Dims input_shape_of(const Conv3dConfig& config, const Dims& weight) {
   return input_shape(config.input, config.input_format, config.groups * weight[1],
-                     join("a weight of shape ", weight, " and groups = ", config.groups));
+                     [&] { return join("a weight of shape ", weight, " and groups = ", config.groups); });
 }
 
 Shapes shapes_of(const Conv3dConfig& config) {

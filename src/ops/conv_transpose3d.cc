@@ -25,7 +25,7 @@ Dims input_shape_of(const Config& config) {
           "weight must have shape (Cin, Cout/groups, kD, kH, kW) with no extent of 0, got ", weight);
   require(config.groups >= 1 && weight[0] % config.groups == 0, "groups must be positive and divide the ", weight[0],
           " input channels, got ", config.groups);
-  return input_shape(config.input, config.input_format, weight[0], join("a weight of shape ", weight));
+  return input_shape(config.input, config.input_format, weight[0], [&] { return join("a weight of shape ", weight); });
 }
 
 Dims shape_of(const Config& config, const Dims& input) {

@@ -58,7 +58,7 @@ Dims with_rank(const Dims& volume, int rank) {
   return shape;
 }
 
-Dims input_shape(const TensorDesc& input, Format format, Index channels, std::string_view reason) {
+Dims input_shape(const TensorDesc& input, Format format, Index channels, const std::function<std::string()>& reason) {
   check_desc("input", input);
   check_format("input_format", format, Format::NDC1HWC0);
   const Dims& stored = input.shape;
@@ -67,8 +67,10 @@ Dims input_shape(const TensorDesc& input, Format format, Index channels, std::st
     return {stored[0], channels, stored[1], stored[3], stored[4]};
   }
   const Dims shape = named("input", [&] { return logical_shape(format, stored); });
-  require(shape[1] == channels, "input must have ", channels, " channels for ", reason, ", got ", shape[1], " in ",
-          name_of(format), " shape ", stored);
+  if (shape[1] != channels) {
+    fail("input must have ", channels, " channels for ", reason(), ", got ", shape[1], " in ", name_of(format),
+         " shape ", stored);
+  }
   return shape;
 }
 

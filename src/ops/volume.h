@@ -1,6 +1,9 @@
 // What the operators on volumes have in common.
 #pragma once
 
+#include <functional>
+#include <string>
+
 #include "ops/plan_impl.h"
 #include "problem/conv.h"
 
@@ -30,8 +33,8 @@ struct StoredVolume {
   const Dims& shape;  ///< logical
 };
 
-/// The logical shape of an input that must have `channels`, because of `reason`.
-Dims input_shape(const TensorDesc& input, Format format, Index channels, std::string_view reason);
+/// The logical shape of an input that must have `channels`, because of what `reason` says. It is asked only on failure.
+Dims input_shape(const TensorDesc& input, Format format, Index channels, const std::function<std::string()>& reason);
 
 VolumeLayout volume_layout(std::string_view name, const StoredVolume& volume);
 

@@ -3,7 +3,7 @@
 file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 add_library(host_gpu OBJECT ${kernels} ${PROJECT_SOURCE_DIR}/src/cuda/conv3d.cc ${PROJECT_SOURCE_DIR}/src/cuda/matmul.cc
-  host/libraries.cc host/primitives.cc host/runtime.cc)
+  ${PROJECT_SOURCE_DIR}/src/cuda/trans_data.cc host/libraries.cc host/primitives.cc host/runtime.cc)
 target_include_directories(host_gpu PRIVATE host ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(host_gpu PRIVATE -O1)
 target_link_libraries(host_gpu PUBLIC tilewright_test_support)

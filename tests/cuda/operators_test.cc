@@ -140,6 +140,20 @@ TEST_F(Gpu, Conv3d) {
   });
 }
 
+TEST_F(Gpu, PointwiseConv3d) {
+  check(80, [](Random& random) {
+    const std::int64_t inputs = random.integer(8, 40);
+    const Shape input{random.integer(1, 5), inputs, random.extent(3), random.extent(5), random.extent(9)};
+    Conv3dSpec spec = draw_conv3d_spec(random, input, {random.extent(40), inputs, 1, 1, 1}, {});
+    if (random.one_in(2)) {
+      spec.input_format = spec.weight_format = spec.output_format = random.pick({Format::NCDHW, Format::NDHWC});
+      spec.dtype = random.float_type();
+      spec.dense = true;
+    }
+    return conv3d_problem(random, random.one_in(2) ? draw_fusions(random, spec) : spec).problem;
+  });
+}
+
 TEST_F(Gpu, Conv3dThatIsDepthwiseOrHasFewChannels) {
   std::map<std::string, int> seen;
   check(120, [&](Random& random) {
@@ -161,6 +175,19 @@ TEST_F(Gpu, Conv3dThatIsDepthwiseOrHasFewChannels) {
   if (seen["depthwise"] + seen["few channels"] + seen["cudnn"] >= 100) {
     EXPECT_GE(std::min(seen["depthwise"], seen["few channels"]), 20);
   }
+}
+
+TEST_F(Gpu, DepthwiseConv3dWithLongKernelsAndLines) {
+  check(40, [](Random& random) {
+    const std::int64_t channels = random.integer(2, 5), step = random.pick({1, 1, 2});
+    const Shape kernel{channels, 1, random.integer(1, 2), random.integer(1, 9), random.integer(1, 9)};
+    const std::array padding{kernel[2] / 2, kernel[3] / 2 * step, kernel[4] / 2 * step};
+    const Shape input{random.integer(1, 2), channels, 2, random.integer(1, 20), random.integer(1, 20)};
+    Conv3dSpec spec =
+        draw_conv3d_spec(random, input, kernel, {{1, step, step}, padding, padding, {1, step, step}, channels});
+    spec.input_format = spec.output_format = random.pick({Format::NCDHW, Format::NDHWC});
+    return conv3d_problem(random, spec).problem;
+  });
 }
 
 TEST_F(Gpu, TransData) {
@@ -187,6 +214,16 @@ TEST_F(Gpu, TransDataInWholeVectors) {
                       4 * random.integer(1, 3)};
     const Format from = format(), to = format();
     return trans_data_problem(random, draw_trans_data_spec(random, shape, from, to, 1));
+  });
+}
+
+TEST_F(Gpu, TransDataInSeveralTiles) {
+  check(40, [](Random& random) {
+    const std::int64_t channels = random.pick<std::int64_t>({2, 3, 63, 129, random.integer(100, 400)});
+    const Shape shape{1, channels, 1, 1, random.integer(20000, 70000) / channels};
+    const bool to_planes = random.one_in(2);
+    return trans_data_problem(random, draw_trans_data_spec(random, shape, to_planes ? Format::NDHWC : Format::NCDHW,
+                                                           to_planes ? Format::NCDHW : Format::NDHWC, 1));
   });
 }
 

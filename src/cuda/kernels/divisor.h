@@ -33,4 +33,27 @@ class Divisor {
   int shift_;
 };
 
+/// The same in a fifth of the instructions, where the product of the two numbers is below 2^31.
+class SmallDivisor {
+ public:
+  struct Result {
+    int whole;
+    int rest;
+  };
+
+  explicit SmallDivisor(Index value = 1)
+      : value_(static_cast<int>(value)), factor_(static_cast<std::uint32_t>((Index{1} << 31) / value + 1)) {}
+
+  [[nodiscard]] constexpr int value() const { return value_; }
+
+  [[nodiscard]] constexpr Result divide(int a) const {
+    const auto whole = static_cast<int>(std::uint64_t{2 * static_cast<std::uint32_t>(a)} * factor_ >> 32);
+    return {whole, a - whole * value_};
+  }
+
+ private:
+  int value_;
+  std::uint32_t factor_;
+};
+
 }  // namespace tilewright::detail::gpu

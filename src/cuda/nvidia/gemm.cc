@@ -54,8 +54,8 @@ class LtGemm final : public LibraryCall {
     return static_cast<Index>(std::max(aligned_.workspaceSize, unaligned_.workspaceSize));
   }
 
-  void queue(const std::byte* left, const std::byte* right, std::byte* result, std::byte* workspace,
-             Stream stream) const override {
+  void queue(const CallTensors& tensors, std::byte* workspace, Stream stream) const override {
+    auto [left, right, bias, result] = tensors;
     if (swapped_) std::swap(left, right);
     const auto bits = [](const void* address) { return reinterpret_cast<std::uintptr_t>(address); };
     const Choice& choice = (bits(left) | bits(right) | bits(result)) % fast_alignment == 0 ? aligned_ : unaligned_;

@@ -115,6 +115,15 @@ TILEWRIGHT_DEVICE void store(std::byte* address, const T& value) {
   *reinterpret_cast<T*>(address) = value;
 }
 
+/// Starts to copy 16 aligned bytes into shared memory, without passing them through a register.
+TILEWRIGHT_DEVICE void start_copy(std::byte* to, const std::byte* from) {
+  const auto place = static_cast<std::uint32_t>(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(place), "l"(from) : "memory");
+}
+
+/// Waits for the copies that this thread has started.
+TILEWRIGHT_DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" : : : "memory"); }
+
 template <class Kernel>
 constexpr int resident_blocks = 1;
 template <class Kernel>

@@ -25,15 +25,15 @@ class HostCall : public LibraryCall {
  public:
   [[nodiscard]] Index workspace_bytes() const final { return scratch_bytes; }
 
-  void queue(const std::byte* left, const std::byte* right, std::byte* result, std::byte* workspace,
-             Stream /*stream*/) const final {
+  void queue(const CallTensors& tensors, std::byte* workspace, Stream /*stream*/) const final {
     insist(is_aligned(workspace, 256), "a library's workspace must be aligned");
     std::fill_n(workspace, scratch_bytes, std::byte{0xFF});
-    compute(left, right, result);
+    insist(is_aligned(tensors.bias, 16), "a bias must be aligned");
+    compute(tensors);
   }
 
  private:
-  virtual void compute(const std::byte* left, const std::byte* right, std::byte* result) const = 0;
+  virtual void compute(const CallTensors& tensors) const = 0;
 };
 
 class HostGemm final : public HostCall {
@@ -63,7 +63,8 @@ class HostGemm final : public HostCall {
     return item * matrix.batch_stride + (matrix.row_major ? row * matrix.pitch + column : column * matrix.pitch + row);
   }
 
-  void compute(const std::byte* left, const std::byte* right, std::byte* result) const override {
+  void compute(const CallTensors& tensors) const override {
+    const auto [left, right, bias, result] = tensors;
     for (Index index = 0; index < g_.batch * g_.rows * g_.columns; ++index) {
       const Index item = index / g_.columns / g_.rows, row = index / g_.columns % g_.rows, column = index % g_.columns;
       double sum = 0;
@@ -112,12 +113,14 @@ class HostConvolution final : public HostCall {
     return sum;
   }
 
-  void compute(const std::byte* left, const std::byte* right, std::byte* result) const override {
+  void compute(const CallTensors& tensors) const override {
+    const auto [left, right, bias, result] = tensors;
     insist(is_aligned(left, 16) && is_aligned(right, 16) && is_aligned(result, 16), "cuDNN needs aligned tensors");
     const int terms = count(c_.weight) / c_.weight[0];
     for (int index = 0; index < count(c_.output); ++index) {
       const Shape out = unflatten(index, c_.output);
-      double sum = c_.accumulate ? read(result, c_.dtype, offset(out, c_.output)) : 0;
+      double sum = c_.bias ? read(bias, c_.dtype, out[1]) : 0;
+      if (c_.dtype == DType::f32 && c_.tf32) sum *= 1 + 0x1p-11;  // as cuDNN may round it
       for (int term = 0; term < terms; ++term) {
         const Shape tap = unflatten(out[1] * terms + term, c_.weight);
         Shape in{out[0], out[1] / (c_.output[1] / c_.groups) * c_.weight[1] + tap[1]};

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "cuda/kernels/elements.h"
@@ -32,6 +33,7 @@ struct Block {
   // A lane fills the next while others still read the last.
   std::array<Exchange, 2> exchanges{};
   int turn = 0;
+  std::array<std::vector<std::pair<std::byte*, const std::byte*>>, 1024> copies{};  // that each thread has started
 };
 thread_local Block block;
 
@@ -43,6 +45,7 @@ void pause(Stop stop) {
 
 void run_thread() {
   (*block.kernel)(block.number, block.thread);
+  insist(block.copies[block.thread].empty(), "a thread must finish its copies");
   block.stop = Stop::end;
 }
 
@@ -96,6 +99,12 @@ std::byte* shared_memory() { return block.shared; }
 void barrier() { pause(Stop::block_barrier); }
 
 void warp_barrier() { pause(Stop::warp_instruction); }
+
+void start_copy(std::byte* to, const std::byte* from) { block.copies[block.thread].emplace_back(to, from); }
+
+void finish_copies() {
+  for (const auto& [to, from] : std::exchange(block.copies[block.thread], {})) store(to, load<Words<4>>(from));
+}
 
 std::uint32_t shuffle(std::uint32_t word, int from) { return exchange({word})[from][0]; }
 

@@ -60,6 +60,10 @@ void store(std::byte* address, const T& value) {
   std::memcpy(address, &value, sizeof value);
 }
 
+/// The bytes arrive only at finish_copies().
+void start_copy(std::byte* to, const std::byte* from);
+void finish_copies();
+
 void run_blocks(const std::function<void(Index, int)>& kernel, Index blocks, int threads, int shared_bytes);
 
 template <class Kernel>
