@@ -89,6 +89,12 @@ struct ConvertKernel : Conversion {
   }
 
   static TILEWRIGHT_DEVICE void add(Floats<span>& values, const Line& line) {
+    if (line.stride == 0) {
+      const float term = line.at(0);
+      TILEWRIGHT_UNROLL
+      for (int i = 0; i < span; ++i) values.at[i] += term;
+      return;
+    }
     const auto terms = line.read<span>(0);
     TILEWRIGHT_UNROLL
     for (int i = 0; i < span; ++i) values.at[i] += terms.at[i];

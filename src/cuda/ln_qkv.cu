@@ -10,6 +10,7 @@
 namespace tilewright::detail::gpu {
 namespace {
 
+/// Of a block, and of a multiprocessor, whose registers hold no more.
 constexpr int most_warps = 12;
 constexpr int row_tiles = 3;
 constexpr int block_tokens = 16 * row_tiles;
@@ -364,8 +365,8 @@ class GpuLnQkv final : public GpuRoutine {
     const Index share = ceil_div(strips, std::max<Index>(multiprocessors() / blocks, 1));
     call_.share_columns = static_cast<int>(share) * strip_columns;
     call_.shares = ceil_div(strips, share);
-    const Index most = std::clamp<Index>(16 / ceil_div(blocks, multiprocessors()), 4, most_warps);
-    call_.warps = static_cast<int>(even_piece(share, most));
+    const Index most = std::max<Index>(most_warps / ceil_div(blocks, multiprocessors()), 3);
+    call_.warps = static_cast<int>(std::min(share, most));
     // All of a block's tokens are normalised at once, unless a lane's registers would not hold its part.
     const Index lane_bytes = held_vectors * vector_bytes;
     call_.lane_bits = 1;

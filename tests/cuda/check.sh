@@ -47,6 +47,8 @@ sanitize=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcod
 start "${sanitize[@]}" --tool memcheck "$python" -m pytest -q tests/cuda/test_torch_gpu.py -k 'not graph and not stream'
 for tool in memcheck racecheck; do
   start "${sanitize[@]}" --tool $tool "$python" -m bench.gpu --batch 1 --no-timing --only layout,unet-first,ln-qkv,attention
+  [[ $has_gtest == OFF ]] ||
+    start env TILEWRIGHT_TEST_CASES=30 "${sanitize[@]}" --tool $tool "$build/tests/cuda/cuda_test" --gtest_brief=1
 done
 finish
 

@@ -75,6 +75,20 @@ def test_a_first_or_pointwise_layer_adds_its_bias_before_it_rounds(dtype, order,
     assert_rounds_from(tw.conv3d(x, weight, bias, 1, padding, algorithm="direct"), expected)
 
 
+@pytest.mark.parametrize("dtype", FLOATS[1:])
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last_3d])
+@pytest.mark.parametrize(("inputs", "outputs", "side"), [(33, 17, 5), (24, 1, 1), (1024, 8, 1), (64, 96, 9)])
+@pytest.mark.parametrize("kernel", [1, 3])
+def test_no_engine_of_the_libraries_rounds_before_the_bias(dtype, order, inputs, outputs, side, kernel):
+    x = (15 * integers(1, inputs, side, side, side, dtype=dtype) + 1).contiguous(memory_format=order)
+    weight = integers(outputs, inputs, kernel, kernel, kernel, dtype=dtype).contiguous(memory_format=order)
+    bias = integers(outputs, dtype=dtype) + 0.25
+    expected = functional.conv3d(wide(x), wide(weight), wide(bias), padding="same")
+    options = {"padding": "same", "algorithm": "direct"}
+    assert_rounds_from(tw.conv3d(x, weight, bias, **options), expected)
+    assert_rounds_from(tw.conv3d(x, weight, bias, **options, out_dtype=torch.float32), expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.int8, torch.float16, torch.float32])
 def test_trans_data_with_odd_extents(dtype):
     x = integers(2, 35, 3, 19, 21, dtype=dtype)
@@ -101,6 +115,16 @@ def test_work_is_queued_on_the_current_stream():
         result = tw.matmul(a.mul_(2), b)
         assert not torch.cuda.current_stream().query()
         assert_rounds_from(result, wide(a) @ wide(b))
+
+
+@needs_cuda
+def test_a_workspace_is_borrowed_from_pytorch_and_given_back():
+    x, weight = integers(1, 8, 20, 20, 20, dtype=torch.float16), integers(8, 8, 3, 3, 3, dtype=torch.float16)
+    out = tw.conv3d(x, weight)
+    torch.cuda.reset_peak_memory_stats()
+    held = torch.cuda.memory_allocated()
+    tw.conv3d(x, weight, out=out)
+    assert torch.cuda.max_memory_allocated() > held == torch.cuda.memory_allocated()
 
 
 @needs_cuda
