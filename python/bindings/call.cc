@@ -52,6 +52,7 @@ ConstTensor Call::input(const char* name, nb::handle value) {
     first_ = value;
     kind_ = array.kind;
     device_ = array.tensor.desc().device;
+    if (device_ == Device::cuda) remember(cuda::current_device());
   }
   return hold(std::move(array));
 }
@@ -197,7 +198,13 @@ std::optional<Array> Call::torch_workspace(const Plan& plan) const {
   if (device_ != Device::cuda || kind_ != ArrayKind::torch) return {};
   const auto bytes = static_cast<std::int64_t>(plan.workspace().most);
   if (bytes == 0) return {};
-  return new_torch(TensorDesc(DType::u8, {bytes}).on(Device::cuda));
+  try {
+    return new_torch(TensorDesc(DType::u8, {bytes}).on(Device::cuda));
+  } catch (const nb::python_error& error) {
+    // The library's own pool then tries, and raises the MemoryError that is promised.
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    return {};
+  }
 }
 
 Tensor Call::hold(Array&& array) {
@@ -213,7 +220,6 @@ void Call::remember(const TensorDesc& desc) {
   key_.push_back(static_cast<char>(desc.dtype));
   key_.push_back(static_cast<char>(desc.rank()));
   key_.push_back(static_cast<char>(desc.device));
-  if (desc.device == Device::cuda) remember(cuda::current_device());
   for (const Dims* dims : {&desc.shape, &desc.strides}) {
     key_.append(reinterpret_cast<const char*>(dims->begin()), dims->size() * sizeof(std::int64_t));
   }

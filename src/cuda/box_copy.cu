@@ -363,7 +363,7 @@ void queue_tiles(const Matrices& box, Range readable, Stream stream) {
                       Divisor(ceil_div(columns.extent, width)),
                       Divisor(ceil_div(rows.extent, height))};
   launch(kernel, box.batch.size() * kernel.tiles_across.value() * kernel.tiles_down.value(), stream,
-         static_cast<int>(held * pitch + groups * gap + vector_bytes));
+         static_cast<int>(round_up(held * pitch + groups * gap + vector_bytes, vector_bytes)));
 }
 
 }  // namespace

@@ -70,12 +70,9 @@ DType sums_type(const ConvProblem& p) {
   return one_type && exact_after ? dtype : DType::f32;
 }
 
-/// Whether cuDNN's tensor cores can read its channels, where they are last.
-bool has_whole_vectors(const ConvProblem& p) { return p.group_inputs % 8 == 0 && p.group_outputs % 8 == 0; }
-
 /// Whether cuBLASLt takes the layer. It reads planes in place and gives float32 sums of 16-bit factors, which cuDNN
-/// does not. But cuDNN adds a bias to whole vectors of 16-bit channels with no second pass. Other layers it rounds
-/// twice.
+/// does not. cuDNN keeps a pointwise layer that it finishes in one pass: whole vectors of 16-bit channels with a bias.
+/// With other channels it would round before it adds the bias.
 bool is_product(const ConvProblem& p) {
   const bool pointwise =
       p.groups == 1 && std::all_of(p.axes.begin() + 1, p.axes.end(), [](const ConvAxis& along) {
@@ -118,10 +115,11 @@ class GpuConv3d final : public GpuRoutine {
     }
     input_ = view_of(problem.input, items_, input_extents_);
     output_ = view_of(problem.output, items_, output_extents_);
-    // The tensor cores need the channels last, and cuDNN's own transposes take twice as long as ours.
-    const bool transposes = !is_product_ && even && (dtype_ != DType::f32 || arithmetic.tf32) &&
-                            has_whole_vectors(problem) && input_.dtype == dtype_ && output_.dtype == dtype_ &&
-                            !problem.input_norm && !problem.residual;
+    // The tensor cores need the channels last, and cuDNN's own transposes take twice as long as ours. Its pass that
+    // rounds to TF32 transposes too.
+    const bool transposes = !is_product_ && even && dtype_ != DType::f32 && has_whole_vectors(problem) &&
+                            input_.dtype == dtype_ && output_.dtype == dtype_ && !problem.input_norm &&
+                            !problem.residual;
     channels_last_ = transposes || !same_places(input_.rows, {product_of(input_extents_), 1});
     input_in_place_ =
         even && !problem.input_norm && same_places(input_, dense(dtype_, problem.inputs(), input_extents_));

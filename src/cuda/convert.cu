@@ -104,12 +104,16 @@ struct ConvertKernel : Conversion {
     const Quotient inner = spans.divide(block * threads + thread);
     const Quotient outer = lines.divide(inner.whole);
     if (outer.whole >= matrices) return;
-    const Index first = inner.rest * span;
+    Index first = inner.rest * span;
     if constexpr (is_plain) {
-      const Index row = down ? first : outer.rest;
-      const Index column = down ? outer.rest : first;
-      const auto run = [&](const View& view) { return view.plain_run_at(outer.whole, row, column, down); };
-      move({outer.whole, column, run(from), run(to), run(addend), static_cast<int>(lesser(length - first, span))});
+      const auto run = [&](const View& view) {
+        return view.plain_run_at(outer.whole, down ? first : outer.rest, down ? outer.rest : first, down);
+      };
+      const Index lead = is_ragged ? run(to).offset & (span - 1) : 0;
+      const Index end = lesser(first - lead + span, length);
+      first = first < lead ? 0 : first - lead;
+      if (first < end)
+        move({outer.whole, down ? outer.rest : first, run(from), run(to), run(addend), static_cast<int>(end - first)});
     } else {
       move_pieces(outer.whole, outer.rest, first);
     }
@@ -143,6 +147,8 @@ struct ConvertKernel : Conversion {
 
   bool down;     ///< a line is a column, not a row
   Index length;  ///< of a line, with its padding
+  /// Whether a line's first span is cut short, so that the others are aligned although lines are not.
+  bool is_ragged;
   Divisor spans;
   Divisor lines;
 };
@@ -155,12 +161,17 @@ void convert(const Conversion& c, Stream stream) {
   const bool down =
       width == 1 || (height > 1 && std::abs(c.to.rows.inner().stride) < std::abs(c.to.columns.inner().stride));
   const Index length = down ? height : width;
-  const Index spans = ceil_div(length, ConvertKernel<true>::span);
   const Index lines = down ? width : height;
+  const bool is_plain =
+      height == c.rows && width == c.columns && c.from.is_plain() && c.to.is_plain() && c.addend.is_plain();
+  constexpr Index span = ConvertKernel<true>::span;
+  const bool is_ragged =
+      is_plain && length % span != 0 && length > 4 * span && (down ? c.to.rows : c.to.columns).inner().stride == 1;
+  const Index spans = ceil_div(length + (is_ragged ? span - 1 : 0), span);
   const Index blocks = ceil_div(c.matrices * lines * spans, ConvertKernel<true>::threads);
-  if (height == c.rows && width == c.columns && c.from.is_plain() && c.to.is_plain() && c.addend.is_plain())
-    return launch(ConvertKernel<true>{c, down, length, Divisor(spans), Divisor(lines)}, blocks, stream);
-  launch(ConvertKernel<false>{c, down, length, Divisor(spans), Divisor(lines)}, blocks, stream);
+  if (is_plain)
+    return launch(ConvertKernel<true>{c, down, length, is_ragged, Divisor(spans), Divisor(lines)}, blocks, stream);
+  launch(ConvertKernel<false>{c, down, length, false, Divisor(spans), Divisor(lines)}, blocks, stream);
 }
 
 }  // namespace tilewright::detail::gpu

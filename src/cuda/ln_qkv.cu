@@ -367,7 +367,7 @@ class GpuLnQkv final : public GpuRoutine {
     call_.shares = ceil_div(strips, share);
     const Index most = std::max<Index>(most_warps / ceil_div(blocks, multiprocessors()), 3);
     call_.warps = static_cast<int>(std::min(share, most));
-    // All of a block's tokens are normalised at once, unless a lane's registers would not hold its part.
+    // A token takes the lanes that the block can spare, and more if their registers would not hold it.
     const Index lane_bytes = held_vectors * vector_bytes;
     call_.lane_bits = 1;
     while (call_.lane_bits < 5 && (2 * block_tokens << call_.lane_bits <= call_.warps * warp_size ||

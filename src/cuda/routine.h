@@ -38,7 +38,7 @@ class GpuRoutine : public Routine {
     return offset;
   }
 
-  /// It neither waits nor allocates.
+  /// It neither waits nor allocates, except for what the libraries take on the host.
   virtual void queue(const Operands& operands, std::byte* workspace, Stream stream) const = 0;
 
  private:

@@ -183,18 +183,19 @@ struct FewChannelKernel : ThinConv {
     const auto channels = static_cast<int>(input.length);
     const int taps_count = axes[0].kernel * axes[1].kernel * axes[2].kernel;
     for (int term = thread; term < terms; term += threads) {
-      const int channel = channels_inner ? term % channels : term / taps_count;
-      int rest = channels_inner ? term / channels : term % taps_count;
+      const auto [outer, inner] = inner_terms.divide(term);
+      const int channel = channels_inner ? inner : outer;
+      int rest = channels_inner ? outer : inner;
       int offset = std::min(channel, channels - 1) * static_cast<int>(input.stride);
       std::uint32_t taps = 0;
       int bit = 0;
       TILEWRIGHT_UNROLL
       for (int axis = 2; axis >= 0; --axis) {
-        const int tap = rest % axes[axis].kernel;
+        const auto [more, tap] = kernels[axis].divide(rest);
         offset += tap * axes[axis].tap_step;
         taps |= 1U << (bit + tap);
         bit += axes[axis].kernel;
-        rest /= axes[axis].kernel;
+        rest = more;
       }
       store(offsets() + 4 * term, offset);
       store(needed_taps() + 4 * term, term < channels * taps_count ? taps : 1U << most_tap_bits);
@@ -295,14 +296,25 @@ struct FewChannelKernel : ThinConv {
   int terms;  ///< with their padding
   Index step_bytes;
   Divisor column_blocks;
-  bool channels_inner;  ///< in the order of the terms
+  bool channels_inner;       ///< in the order of the terms
+  SmallDivisor inner_terms;  ///< the channels if they are inner, or else the taps
+  std::array<SmallDivisor, 3> kernels;
 };
 
 bool is_depthwise(const ConvProblem& p) { return p.group_inputs == 1 && p.groups > 1; }
 
+/// A layer of one tap that the libraries would give a second pass, to transpose its input or for the bias of many
+/// outputs.
+bool is_shallow_and_awkward(const ConvProblem& p) {
+  const bool is_strided = p.axes[1].stride > 1 || p.axes[2].stride > 1 || p.axes[3].stride > 1;
+  return p.taps() == 1 && p.group_inputs <= 128 && (is_strided || (p.bias && 4 * p.outputs() >= p.group_inputs)) &&
+         (p.input.channels.inner().stride != 1 || !has_whole_vectors(p));
+}
+
 bool has_few_channels(const ConvProblem& p) {
-  return p.groups == 1 && p.group_inputs < 8 && p.input.dtype != DType::f32 && p.weight_type == p.input.dtype &&
-         p.activation.kind <= Activation::Kind::relu && p.taps() <= most_terms / p.group_inputs &&
+  return p.groups == 1 && (p.group_inputs < 8 || is_shallow_and_awkward(p)) && p.input.dtype != DType::f32 &&
+         p.weight_type == p.input.dtype && p.activation.kind <= Activation::Kind::relu &&
+         p.taps() <= most_terms / p.group_inputs &&
          p.axes[1].kernel + p.axes[2].kernel + p.axes[3].kernel <= most_tap_bits;
 }
 
@@ -399,7 +411,14 @@ class GpuThinConv final : public GpuRoutine {
     const auto terms = static_cast<int>(staging_.to.columns.extent());
     const Index across = ceil_div(c.output.length, strips * strip_columns);
     const auto start = [&]<class Kernel>() {
-      const Kernel kernel{c, terms, staging_.to.rows.extent() * step_terms * 2, Divisor(across), channels_inner_};
+      const Kernel kernel{
+          c,
+          terms,
+          staging_.to.rows.extent() * step_terms * 2,
+          Divisor(across),
+          channels_inner_,
+          SmallDivisor(channels_inner_ ? c.input.length : staging_.columns / c.input.length),
+          {SmallDivisor(c.axes[0].kernel), SmallDivisor(c.axes[1].kernel), SmallDivisor(c.axes[2].kernel)}};
       launch(kernel, ceil_div(c.positions, Kernel::block_rows) * across, stream,
              Kernel::block_rows * static_cast<int>(sizeof(Row)) + 8 * terms);
     };

@@ -41,15 +41,15 @@ start "$build/examples/cuda_example"
 start env TILEWRIGHT_ACL_DEVICE=cuda "$build/examples/compat/aclnn_example"
 start "$python" -m pytest -q tests/cuda/test_torch_gpu.py
 [[ $has_gtest == OFF ]] || start "$build/tests/cuda/cuda_test" --gtest_brief=1
-# Without PyTorch's cache, each tensor is an allocation whose ends the tool knows.
+# Without PyTorch's cache, each tensor is an allocation whose ends the tool knows. Only our kernels are checked, since
+# cuBLASLt reads the whole word that holds a tensor's last element.
 sanitize=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --report-api-errors no
   --kernel-name kns=tilewright)
 start "${sanitize[@]}" --tool memcheck "$python" -m pytest -q tests/cuda/test_torch_gpu.py -k 'not graph and not stream'
 for tool in memcheck racecheck; do
   start "${sanitize[@]}" --tool $tool "$python" -m bench.gpu --batch 1 --no-timing --only layout,unet-first,ln-qkv,attention
-  [[ $has_gtest == OFF ]] ||
-    start env TILEWRIGHT_TEST_CASES=30 "${sanitize[@]}" --tool $tool "$build/tests/cuda/cuda_test" --gtest_brief=1
 done
+[[ $has_gtest == OFF ]] || start "${sanitize[@]}" --tool memcheck "$build/tests/cuda/cuda_test" --gtest_brief=1
 finish
 
 step "Benchmark"

@@ -142,7 +142,7 @@ TEST_F(Gpu, Conv3d) {
 
 TEST_F(Gpu, PointwiseConv3d) {
   check(80, [](Random& random) {
-    const std::int64_t inputs = random.integer(8, 40);
+    const std::int64_t inputs = random.pick({0, 128}) + random.integer(8, 40);
     const Shape input{random.integer(1, 5), inputs, random.extent(3), random.extent(5), random.extent(9)};
     Conv3dSpec spec = draw_conv3d_spec(random, input, {random.extent(40), inputs, 1, 1, 1}, {});
     if (random.one_in(2)) {

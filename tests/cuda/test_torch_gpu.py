@@ -77,14 +77,15 @@ def test_a_first_or_pointwise_layer_adds_its_bias_before_it_rounds(dtype, order,
 
 @pytest.mark.parametrize("dtype", FLOATS[1:])
 @pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last_3d])
-@pytest.mark.parametrize(("inputs", "outputs", "side"), [(33, 17, 5), (24, 1, 1), (1024, 8, 1), (64, 96, 9)])
-@pytest.mark.parametrize("kernel", [1, 3])
-def test_no_engine_of_the_libraries_rounds_before_the_bias(dtype, order, inputs, outputs, side, kernel):
-    x = (15 * integers(1, inputs, side, side, side, dtype=dtype) + 1).contiguous(memory_format=order)
-    weight = integers(outputs, inputs, kernel, kernel, kernel, dtype=dtype).contiguous(memory_format=order)
-    bias = integers(outputs, dtype=dtype) + 0.25
-    expected = functional.conv3d(wide(x), wide(weight), wide(bias), padding="same")
-    options = {"padding": "same", "algorithm": "direct"}
+@pytest.mark.parametrize(("inputs", "outputs", "side"), [(133, 17, 5), (136, 1, 1), (1024, 8, 1), (64, 96, 9)])
+@pytest.mark.parametrize(("kernel", "stride", "groups"), [(1, 1, 1), (3, 1, 1), (1, 2, 1), (1, 1, 3)])
+def test_no_engine_rounds_before_the_bias(dtype, order, inputs, outputs, side, kernel, stride, groups):
+    x = (15 * integers(1, groups * inputs, side, side, side, dtype=dtype) + 1).contiguous(memory_format=order)
+    weight = integers(groups * outputs, inputs, kernel, kernel, kernel, dtype=dtype).contiguous(memory_format=order)
+    bias = integers(groups * outputs, dtype=dtype) + 0.25
+    options = {"stride": stride, "padding": kernel // 2, "groups": groups}
+    expected = functional.conv3d(wide(x), wide(weight), wide(bias), **options)
+    options["algorithm"] = "direct"
     assert_rounds_from(tw.conv3d(x, weight, bias, **options), expected)
     assert_rounds_from(tw.conv3d(x, weight, bias, **options, out_dtype=torch.float32), expected)
 

@@ -46,13 +46,19 @@ struct Descriptor : Owned<cudnnBackendDescriptor_t, cudnnBackendDestroyDescripto
   void link(Name name, const Descriptor& other) const { set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, other.handle); }
   void finish() const { TILEWRIGHT_CHECKED(cudnnBackendFinalize, handle); }
 
-  /// The part of `room` that it has filled; none if cuDNN has no answer.
+  /// The part of `room` that it has filled.
   template <class T>
   std::span<T> get(Name name, Type type, std::span<T> room) const {
     std::int64_t count = 0;
-    if (cudnnBackendGetAttribute(handle, name, type, std::ssize(room), &count, room.data()) != CUDNN_STATUS_SUCCESS)
-      return {};
+    TILEWRIGHT_CHECKED(cudnnBackendGetAttribute, handle, name, type, std::ssize(room), &count, room.data());
     return room.first(std::min(room.size(), static_cast<std::size_t>(count)));
+  }
+};
+
+/// Each may refer to those before it, so the last goes first.
+struct Descriptors : std::deque<Descriptor> {
+  ~Descriptors() {
+    while (!empty()) pop_back();
   }
 };
 
@@ -90,10 +96,6 @@ class DnnConvolution final : public LibraryCall {
       check(CUDNN_STATUS_NOT_SUPPORTED, "cuDNN's search for an engine");
     TILEWRIGHT_CHECKED(cudnnBackendGetAttribute, plan(), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
                        nullptr, &workspace_bytes_);
-  }
-
-  ~DnnConvolution() override {
-    while (!kept_.empty()) kept_.pop_back();
   }
 
   [[nodiscard]] Index workspace_bytes() const override { return workspace_bytes_; }
@@ -206,7 +208,8 @@ class DnnConvolution final : public LibraryCall {
     std::int64_t count = 0;
     if (cudnnBackendFinalize(ranking.handle) != CUDNN_STATUS_SUCCESS ||
         cudnnBackendGetAttribute(ranking.handle, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0,
-                                 &count, nullptr) != CUDNN_STATUS_SUCCESS)
+                                 &count, nullptr) != CUDNN_STATUS_SUCCESS ||
+        count == 0)
       return false;
     std::vector<cudnnBackendDescriptor_t> choices(static_cast<std::size_t>(count));
     for (auto& choice : choices) choice = add(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).handle;
@@ -223,7 +226,7 @@ class DnnConvolution final : public LibraryCall {
   }
 
   Library& library_ = per_device<Library>();
-  std::deque<Descriptor> kept_;  // each may refer to those before it; the plan is last
+  Descriptors kept_;  // the plan is last
   int tensor_count_;
   std::int64_t workspace_bytes_ = 0;
 };

@@ -183,6 +183,9 @@ void run_blocks(const std::function<void(Index, int)>& kernel, Index blocks, int
       start_fibre(block.fibres[thread], &stacks.bytes()[thread * stack_bytes]);
     backwards = !backwards;
     run_block(threads / lanes, backwards);
+    insist(std::ranges::all_of(shared.bytes().subspan(shared_bytes),
+                               [](std::byte spare) { return spare == std::byte{0xFF}; }),
+           "a block must keep to its shared memory");
   }
 }
 
