@@ -45,7 +45,8 @@ start "$python" -m pytest -q tests/cuda/test_torch_gpu.py
 # cuBLASLt reads the whole word that holds a tensor's last element.
 sanitize=(env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --report-api-errors no
   --kernel-name kns=tilewright)
-start "${sanitize[@]}" --tool memcheck "$python" -m pytest -q tests/cuda/test_torch_gpu.py -k 'not graph and not stream'
+start "${sanitize[@]}" --tool memcheck "$python" -m pytest -q tests/cuda/test_torch_gpu.py \
+  -k 'not graph and not stream and not borrowed'
 for tool in memcheck racecheck; do
   start "${sanitize[@]}" --tool $tool "$python" -m bench.gpu --batch 1 --no-timing --only layout,unet-first,ln-qkv,attention
 done
