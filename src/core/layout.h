@@ -37,7 +37,7 @@ class Axis {
 
   /// The product of the levels' extents, which includes any padding.
   [[nodiscard]] constexpr Index extent() const { return extent_; }
-  [[nodiscard]] constexpr const Level& inner() const { return inner_; }
+  [[nodiscard]] const Level& inner() const { return inner_; }
   [[nodiscard]] constexpr bool is_plain() const { return outer_count_ == 0; }
 
   /// The run from `index` to the end of the innermost level.

@@ -1,6 +1,7 @@
 #include "cuda/convert.h"
 
 #include <cstdlib>
+#include <type_traits>
 
 #include "cuda/kernels/activation.h"
 #include "cuda/kernels/divisor.h"
@@ -8,10 +9,65 @@
 namespace tilewright::detail::gpu {
 namespace {
 
-/// A thread takes a few elements that are neighbours in the destination. If `is_plain`, there is no padding and every
-/// view has one stride for each axis, which halves the instructions.
-template <bool is_plain>
-struct ConvertKernel : Conversion {
+/// A View or a PerColumn with one stride for each axis.
+struct PlainView {
+  explicit PlainView(const View& view)
+      : data(view.data),
+        dtype(view.dtype),
+        first(view.offset(0, 0, 0)),
+        matrix_stride(view.batch.inner().stride),
+        row_stride(view.rows.inner().stride),
+        stride(view.columns.inner().stride) {}
+  explicit PlainView(const PerColumn& values)
+      : data(const_cast<std::byte*>(values.data)),
+        dtype(values.dtype),
+        first(values.offset(0, 0)),
+        matrix_stride(values.batch.inner().stride),
+        stride(values.stride) {}
+
+  [[nodiscard]] constexpr Index offset(Index matrix, Index column) const {
+    return first + matrix * matrix_stride + column * stride;
+  }
+
+  /// Without its length.
+  [[nodiscard]] constexpr Run run_at(Index matrix, Index row, Index column, bool down) const {
+    return {offset(matrix, column) + row * row_stride, 0, down ? row_stride : stride};
+  }
+
+  std::byte* data;
+  DType dtype;
+  Index first;
+  Index matrix_stride;
+  Index row_stride = 0;
+  Index stride;  ///< between columns
+};
+
+/// A Conversion of such views, with no padding. It takes a quarter of the bytes to launch, and half the instructions.
+struct PlainConversion {
+  static bool can_hold(const Conversion& c) {
+    return c.padding_rows == 0 && c.padding_columns == 0 && c.from.is_plain() && c.to.is_plain() &&
+           c.addend.is_plain() && c.bias.batch.is_plain() && c.scale.batch.is_plain();
+  }
+
+  explicit PlainConversion(const Conversion& c)
+      : matrices(c.matrices),
+        from(c.from),
+        to(c.to),
+        bias(c.bias),
+        scale(c.scale),
+        addend(c.addend),
+        activation(c.activation) {}
+
+  Index matrices;
+  PlainView from, to, bias, scale, addend;
+  Activation activation;
+};
+
+/// A thread takes a few elements that are neighbours in the destination.
+template <class Base>
+struct ConvertKernel : Base {
+  using Base::activation, Base::addend, Base::bias, Base::from, Base::matrices, Base::scale, Base::to;
+
   static constexpr int threads = 128;
   static constexpr int span = 8;
 
@@ -26,7 +82,7 @@ struct ConvertKernel : Conversion {
   };
 
   /// The values of a PerColumn for the piece.
-  [[nodiscard]] TILEWRIGHT_DEVICE Run run_of(const PerColumn& values, const Piece& piece) const {
+  [[nodiscard]] TILEWRIGHT_DEVICE Run run_of(const auto& values, const Piece& piece) const {
     return {values.offset(piece.matrix, piece.column), piece.count, down ? 0 : values.stride};
   }
 
@@ -105,9 +161,9 @@ struct ConvertKernel : Conversion {
     const Quotient outer = lines.divide(inner.whole);
     if (outer.whole >= matrices) return;
     Index first = inner.rest * span;
-    if constexpr (is_plain) {
-      const auto run = [&](const View& view) {
-        return view.plain_run_at(outer.whole, down ? first : outer.rest, down ? outer.rest : first, down);
+    if constexpr (std::is_same_v<Base, PlainConversion>) {
+      const auto run = [&](const PlainView& view) {
+        return view.run_at(outer.whole, down ? first : outer.rest, down ? outer.rest : first, down);
       };
       const Index lead = is_ragged ? run(to).offset & (span - 1) : 0;
       const Index end = lesser(first - lead + span, length);
@@ -125,8 +181,8 @@ struct ConvertKernel : Conversion {
       Piece piece{.matrix = matrix, .column = down ? line : first};
       piece.target = to.run_at(piece.matrix, row, piece.column, down);
       Index count = lesser(end - first, piece.target.length);
-      if (row < rows && piece.column < columns) {
-        count = lesser(count, (down ? rows : columns) - first);
+      if (row < this->rows && piece.column < this->columns) {
+        count = lesser(count, (down ? this->rows : this->columns) - first);
         if (from.data != nullptr) {
           piece.source = from.run_at(piece.matrix, row, piece.column, down);
           count = lesser(count, piece.source.length);
@@ -162,16 +218,15 @@ void convert(const Conversion& c, Stream stream) {
       width == 1 || (height > 1 && std::abs(c.to.rows.inner().stride) < std::abs(c.to.columns.inner().stride));
   const Index length = down ? height : width;
   const Index lines = down ? width : height;
-  const bool is_plain =
-      height == c.rows && width == c.columns && c.from.is_plain() && c.to.is_plain() && c.addend.is_plain();
-  constexpr Index span = ConvertKernel<true>::span;
-  const bool is_ragged =
-      is_plain && length % span != 0 && length > 4 * span && (down ? c.to.rows : c.to.columns).inner().stride == 1;
-  const Index spans = ceil_div(length + (is_ragged ? span - 1 : 0), span);
-  const Index blocks = ceil_div(c.matrices * lines * spans, ConvertKernel<true>::threads);
-  if (is_plain)
-    return launch(ConvertKernel<true>{c, down, length, is_ragged, Divisor(spans), Divisor(lines)}, blocks, stream);
-  launch(ConvertKernel<false>{c, down, length, false, Divisor(spans), Divisor(lines)}, blocks, stream);
+  const auto start = [&]<class Base>(const Base& base, bool may_be_ragged) {
+    using Kernel = ConvertKernel<Base>;
+    const bool is_ragged = may_be_ragged && length % Kernel::span != 0 && length > 4 * Kernel::span;
+    const Index spans = ceil_div(length + (is_ragged ? Kernel::span - 1 : 0), Kernel::span);
+    launch(Kernel{base, down, length, is_ragged, Divisor(spans), Divisor(lines)},
+           ceil_div(c.matrices * lines * spans, Kernel::threads), stream);
+  };
+  if (!PlainConversion::can_hold(c)) return start(c, false);
+  start(PlainConversion(c), (down ? c.to.rows : c.to.columns).inner().stride == 1);
 }
 
 }  // namespace tilewright::detail::gpu

@@ -28,14 +28,6 @@ struct View {
     return period == 1 && batch.is_plain() && rows.is_plain() && columns.is_plain();
   }
 
-  /// What run_at() gives for a plain view, without the length.
-  [[nodiscard]] constexpr Run plain_run_at(Index matrix, Index row, Index column, bool down) const {
-    const Index row_stride = rows.inner().stride;
-    const Index column_stride = columns.inner().stride;
-    return {(first_matrix + matrix) * batch.inner().stride + (first_row + row) * row_stride + column * column_stride, 0,
-            down ? row_stride : column_stride};
-  }
-
   /// The same view of that memory, counted from another matrix and row.
   [[nodiscard]] View at(std::byte* address, Index matrix = 0, Index row = 0) const {
     View view = *this;

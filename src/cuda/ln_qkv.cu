@@ -20,6 +20,8 @@ constexpr int strip_columns = 8 * column_tiles;
 constexpr int held_vectors = 12;
 /// A lane takes 16 neighbouring depths of both sides, for two instructions. The order of an integer sum is free.
 constexpr int step_depth = 64;
+/// The steps of the weight that a warp has asked for, since one takes less time to multiply than to arrive.
+constexpr int steps_in_flight = 4;
 /// Deeper tokens do not fit, and are quantised again for each round of strips.
 constexpr int most_depth = 1536;
 
@@ -74,6 +76,17 @@ struct LnQkvKernel : LnQkv {
   [[nodiscard]] TILEWRIGHT_DEVICE std::byte* offsets() const { return gains() + depth * sizeof(float); }
   [[nodiscard]] TILEWRIGHT_DEVICE std::byte* levels() const { return offsets() + depth * sizeof(float); }
 
+  /// The first halves of all the chunks come before the second, so that neighbouring lanes read neighbouring vectors.
+  [[nodiscard]] TILEWRIGHT_DEVICE int factor_place(int c) const {
+    return 2 * (c & -8) + 4 * (c & 3) + (c & 4) / 2 * depth;
+  }
+
+  [[nodiscard]] TILEWRIGHT_DEVICE Chunk factors(const std::byte* all, int c) const {
+    const auto low = load<Floats<4>>(all + 2 * c);
+    const auto high = load<Floats<4>>(all + 2 * (c + depth));
+    return {low.at[0], low.at[1], low.at[2], low.at[3], high.at[0], high.at[1], high.at[2], high.at[3]};
+  }
+
   /// Where the word of a token's levels from depth `c` on lies. Tokens that are eight apart take turns, in the order of
   /// the matrix instruction's registers, so that one load fills those.
   [[nodiscard]] TILEWRIGHT_DEVICE std::byte* level_word(int token, int c) const {
@@ -98,8 +111,8 @@ struct LnQkvKernel : LnQkv {
     for (int index = warps * warp_size - 1 - thread; index < depth; index += warps * warp_size) {
       const Index c = lesser(first + index, channels - 1);
       const float scale = quant_scale.at(c);
-      store(gains() + index * sizeof(float), gamma.at(c) * scale);
-      store(offsets() + index * sizeof(float), fmaf(beta.at(c), scale, quant_offset.at(c)));
+      store(gains() + factor_place(index), gamma.at(c) * scale);
+      store(offsets() + factor_place(index), fmaf(beta.at(c), scale, quant_offset.at(c)));
     }
   }
 
@@ -176,8 +189,8 @@ struct LnQkvKernel : LnQkv {
       float probe = padding ? 0 : variance * 0;  // 0, or NaN once anything is not finite
       for_each_chunk(token, held, first, static_cast<int>(lesser(first + depth, channels)), lane,
                      [&](int c, Chunk values) {
-                       const auto times = load<Chunk>(gains() + (c - first) * sizeof(float));
-                       const auto plus = load<Chunk>(offsets() + (c - first) * sizeof(float));
+                       const Chunk times = factors(gains(), c - first);
+                       const Chunk plus = factors(offsets(), c - first);
                        auto& v = values.at;
                        TILEWRIGHT_UNROLL
                        for (int i = 0; i < chunk_size; ++i) v[i] = fmaf((v[i] - mean) * gain, times.at[i], plus.at[i]);
@@ -235,19 +248,23 @@ struct LnQkvKernel : LnQkv {
       TILEWRIGHT_UNROLL
       for (int tile = 0; tile < column_tiles; ++tile)
         columns[tile] = weight + (column + 2 * tile) * weight_column + own;
-      std::array<Weights, 2> right{};
+      std::array<Weights, steps_in_flight> right{};
       const auto fetch = [&](int which, int c) {
         TILEWRIGHT_UNROLL
         for (int tile = 0; tile < column_tiles; ++tile) {
           if (c + own < channels) right[which][tile] = load<Words<4>>(columns[tile] + c);
         }
       };
-      fetch(0, 0);
-      for (int c = 0; c < depth; c += 2 * step_depth) {
-        fetch(1, c + step_depth);
-        multiply_step(sums, left + 2 * c, right[0]);
-        fetch(0, c + 2 * step_depth);
-        if (c + step_depth < depth) multiply_step(sums, left + 2 * (c + step_depth), right[1]);
+      TILEWRIGHT_UNROLL
+      for (int step = 0; step < steps_in_flight; ++step) fetch(step, step * step_depth);
+      for (int round = 0; round < depth; round += steps_in_flight * step_depth) {
+        TILEWRIGHT_UNROLL
+        for (int step = 0; step < steps_in_flight; ++step) {
+          const int c = round + step * step_depth;
+          if (c >= depth) break;
+          multiply_step(sums, left + 2 * c, right[step]);
+          fetch(step, c + steps_in_flight * step_depth);
+        }
       }
     } else {
       for (int c = 0; c < depth; c += step_depth) {
