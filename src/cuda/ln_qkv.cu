@@ -21,7 +21,7 @@ constexpr int held_vectors = 12;
 /// A lane takes 16 neighbouring depths of both sides, for two instructions. The order of an integer sum is free.
 constexpr int step_depth = 64;
 /// The steps of the weight that a warp has asked for, since one takes less time to multiply than to arrive.
-constexpr int steps_in_flight = 4;
+constexpr int steps_in_flight = 3;
 /// Deeper tokens do not fit, and are quantised again for each round of strips.
 constexpr int most_depth = 1536;
 
@@ -68,6 +68,7 @@ struct LnQkvKernel : LnQkv {
   static constexpr int chunk_words = chunk_size * float_size(dtype) / 4;
   using Held = std::array<Words<chunk_words>, chunked ? held_vectors * 4 / chunk_words : 0>;
   using Weights = std::array<Words<4>, column_tiles>;
+  using Steps = std::array<Weights, steps_in_flight>;
   using Sums = std::array<std::array<std::array<int, 4>, column_tiles>, row_tiles>;
 
   static TILEWRIGHT_DEVICE Token* tokens() { return reinterpret_cast<Token*>(shared_memory()); }
@@ -110,9 +111,10 @@ struct LnQkvKernel : LnQkv {
     // The last warps start on these, while the first find the tokens.
     for (int index = warps * warp_size - 1 - thread; index < depth; index += warps * warp_size) {
       const Index c = lesser(first + index, channels - 1);
-      const float scale = quant_scale.at(c);
-      store(gains() + factor_place(index), gamma.at(c) * scale);
-      store(offsets() + factor_place(index), fmaf(beta.at(c), scale, quant_offset.at(c)));
+      const std::array bits{quant_scale.bits_at(c), gamma.bits_at(c), beta.bits_at(c), quant_offset.bits_at(c)};
+      const float scale = quant_scale.value_of(bits[0]);
+      store(gains() + factor_place(index), gamma.value_of(bits[1]) * scale);
+      store(offsets() + factor_place(index), fmaf(beta.value_of(bits[2]), scale, quant_offset.value_of(bits[3])));
     }
   }
 
@@ -185,21 +187,29 @@ struct LnQkvKernel : LnQkv {
       });
       const float variance = token_sum(sum) / static_cast<float>(channels);
       const float gain = 1 / sqrtf(variance + eps);
-      const bool padding = token.padding;
-      float probe = padding ? 0 : variance * 0;  // 0, or NaN once anything is not finite
-      for_each_chunk(token, held, first, static_cast<int>(lesser(first + depth, channels)), lane,
-                     [&](int c, Chunk values) {
-                       const Chunk times = factors(gains(), c - first);
-                       const Chunk plus = factors(offsets(), c - first);
-                       auto& v = values.at;
-                       TILEWRIGHT_UNROLL
-                       for (int i = 0; i < chunk_size; ++i) v[i] = fmaf((v[i] - mean) * gain, times.at[i], plus.at[i]);
-                       if (padding) values = quant_offset.template read<chunk_size>(c);
-                       TILEWRIGHT_UNROLL
-                       for (int i = 0; i < chunk_size; ++i) probe = fmaf(v[i], 0, probe);
-                       store(level_word(index, c - first), to_int8_quad(v[0], v[1], v[2], v[3]));
-                       store(level_word(index, c - first + 4), to_int8_quad(v[4], v[5], v[6], v[7]));
-                     });
+      const auto end = static_cast<int>(lesser(first + depth, channels));
+      float probe = 0;  // or NaN, once anything is not finite
+      const auto put = [&](int c, const Chunk& values) {
+        const auto& v = values.at;
+        TILEWRIGHT_UNROLL
+        for (int i = 0; i < chunk_size; ++i) probe = fmaf(v[i], 0, probe);
+        store(level_word(index, c - first), to_int8_quad(v[0], v[1], v[2], v[3]));
+        store(level_word(index, c - first + 4), to_int8_quad(v[4], v[5], v[6], v[7]));
+      };
+      if (token.padding) {
+        for (int c = first + lane * chunk_size; c < end; c += chunk_size << lane_bits)
+          put(c, quant_offset.template read<chunk_size>(c));
+      } else {
+        probe = variance * 0;
+        for_each_chunk(token, held, first, end, lane, [&](int c, Chunk values) {
+          const Chunk times = factors(gains(), c - first);
+          const Chunk plus = factors(offsets(), c - first);
+          TILEWRIGHT_UNROLL
+          for (int i = 0; i < chunk_size; ++i)
+            values.at[i] = fmaf((values.at[i] - mean) * gain, times.at[i], plus.at[i]);
+          put(c, values);
+        });
+      }
       for (int c = channels + 4 * lane; chunked && c < depth; c += 4 << lane_bits) store(level_word(index, c), 0U);
       if (token_sum(probe) != 0 && lane == 0) token.poison = NAN;
     }
@@ -234,44 +244,49 @@ struct LnQkvKernel : LnQkv {
     }
   }
 
-  /// The strip's columns are dealt to its tiles in pairs, so that a lane ends with eight neighbouring sums.
-  TILEWRIGHT_DEVICE void multiply(Sums& sums, int strip, int first, int lane) const {
-    const int group = lane / 4;
-    const int chunk = strip + group / 2 * chunk_size;
-    const int column = (chunk < 3 * channels ? chunk : 0) + group % 2;
-    const int own = lane % 4 * 16;
-    const std::byte* left = level_word(group, own);
+  /// The lane's column of a strip's first tile. The columns are dealt to the tiles in pairs, so that a lane ends with
+  /// eight neighbouring sums.
+  [[nodiscard]] TILEWRIGHT_DEVICE int column_of(int strip, int lane) const {
+    const int chunk = strip + lane / 8 * chunk_size;
+    return (chunk < 3 * channels ? chunk : 0) + lane / 4 % 2;
+  }
+
+  /// Whole vectors of channels make whole chunks of columns. Past the last channel the levels are 0, so the weights
+  /// that are there already will do.
+  TILEWRIGHT_DEVICE void fetch(Weights& right, int strip, int c, int lane) const {
+    const std::byte* column = weight + column_of(strip, lane) * weight_column + lane % 4 * 16;
+    TILEWRIGHT_UNROLL
+    for (int tile = 0; tile < column_tiles; ++tile) {
+      if (c + lane % 4 * 16 < channels) right[tile] = load<Words<4>>(column + 2 * tile * weight_column + c);
+    }
+  }
+
+  TILEWRIGHT_DEVICE void fetch_first(Steps& steps, int strip, int lane) const {
+    TILEWRIGHT_UNROLL
+    for (int step = 0; step < steps_in_flight; ++step) fetch(steps[step], strip, step * step_depth, lane);
+  }
+
+  /// If `chunked`, `steps` has had fetch_first().
+  TILEWRIGHT_DEVICE void multiply(Sums& sums, Steps& steps, int strip, int first, int lane) const {
+    const std::byte* left = level_word(lane / 4, lane % 4 * 16);
     if constexpr (chunked) {
-      // Whole vectors of channels make whole chunks of columns. Past the last channel the levels are 0, so any weights
-      // will do.
-      std::array<const std::byte*, column_tiles> columns;
-      TILEWRIGHT_UNROLL
-      for (int tile = 0; tile < column_tiles; ++tile)
-        columns[tile] = weight + (column + 2 * tile) * weight_column + own;
-      std::array<Weights, steps_in_flight> right{};
-      const auto fetch = [&](int which, int c) {
-        TILEWRIGHT_UNROLL
-        for (int tile = 0; tile < column_tiles; ++tile) {
-          if (c + own < channels) right[which][tile] = load<Words<4>>(columns[tile] + c);
-        }
-      };
-      TILEWRIGHT_UNROLL
-      for (int step = 0; step < steps_in_flight; ++step) fetch(step, step * step_depth);
       for (int round = 0; round < depth; round += steps_in_flight * step_depth) {
         TILEWRIGHT_UNROLL
         for (int step = 0; step < steps_in_flight; ++step) {
           const int c = round + step * step_depth;
           if (c >= depth) break;
-          multiply_step(sums, left + 2 * c, right[step]);
-          fetch(step, c + steps_in_flight * step_depth);
+          multiply_step(sums, left + 2 * c, steps[step]);
+          fetch(steps[step], strip, c + steps_in_flight * step_depth, lane);
         }
       }
     } else {
       for (int c = 0; c < depth; c += step_depth) {
         Weights right;
         TILEWRIGHT_UNROLL
-        for (int tile = 0; tile < column_tiles; ++tile)
-          right[tile] = weights(weight + lesser(column + 2 * tile, 3 * channels - 1) * weight_column, first + c + own);
+        for (int tile = 0; tile < column_tiles; ++tile) {
+          const Index column = lesser(column_of(strip, lane) + 2 * tile, 3 * channels - 1);
+          right[tile] = weights(weight + column * weight_column, first + c + lane % 4 * 16);
+        }
         multiply_step(sums, left + 2 * c, right);
       }
     }
@@ -333,6 +348,9 @@ struct LnQkvKernel : LnQkv {
       quantize(first, thread);
       barrier();
     };
+    // A strip's first weights arrive while the block normalises, or while the warp writes the strip before.
+    Steps steps{};
+    if (chunked) fetch_first(steps, begin + thread / warp_size * strip_columns, lane);
     stage_tokens(place.whole * block_tokens, thread);
     if (chunked) stage(0);
     for (int round = begin; round < end; round += warps * strip_columns) {
@@ -343,8 +361,9 @@ struct LnQkvKernel : LnQkv {
       Sums sums{};
       for (int first = 0; first < (chunked ? 1 : channels); first += depth) {
         if (!chunked && (round == begin || depth < channels)) stage(first);
-        if (strip < end) multiply(sums, strip, first, lane);
+        if (strip < end) multiply(sums, steps, strip, first, lane);
       }
+      if (const int next = strip + warps * strip_columns; chunked && next < end) fetch_first(steps, next, lane);
       if (strip < end) write(sums, strip, own_bias, own_scale, present, lane);
     }
   }

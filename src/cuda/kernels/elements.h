@@ -133,6 +133,15 @@ struct Line {
 
   [[nodiscard]] TILEWRIGHT_DEVICE float at(Index index) const { return load_float(data, dtype, index * stride); }
 
+  /// at() in two steps, so that the loads of several lines can be in flight together.
+  [[nodiscard]] TILEWRIGHT_DEVICE std::uint32_t bits_at(Index index) const {
+    return dtype == DType::f32 ? load<std::uint32_t>(data + 4 * index * stride)
+                               : load<std::uint16_t>(data + 2 * index * stride);
+  }
+  [[nodiscard]] TILEWRIGHT_DEVICE float value_of(std::uint32_t bits) const {
+    return dtype == DType::f32 ? from_bits(bits) : widen(dtype, bits, 0);
+  }
+
   /// The line that starts `offset` elements further on.
   [[nodiscard]] TILEWRIGHT_DEVICE Line moved(Index offset) const {
     return {data + offset * float_size(dtype), dtype, stride, length};
