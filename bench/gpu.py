@@ -140,7 +140,7 @@ def microseconds(calls: list[Callable[[], Any]], repeats: int) -> list[float]:
     return [1e6 * statistics.median(times) for times in zip(*turns, strict=True)]
 
 
-def in_a_graph(call: Callable[[], Any]) -> Callable[[], None]:
+def in_a_graph(call: Callable[[], Any]) -> Any:
     """Makes CALLS calls with no work on the host."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
