@@ -155,7 +155,9 @@ def measure(group: Mapping[Case, Sequence[str]], workers: Workers, effort: Effor
         if entry.contender not in results[entry.case].failed:
             results[entry.case].timings.setdefault(entry.contender, entry.timing)
     for case, result in results.items():
-        if case.baseline and (timing := results[case.baseline].timings.get(case.baseline.contenders[0])):
+        if case.baseline is None or case.baseline not in results:
+            continue
+        if timing := results[case.baseline].timings.get(case.baseline.contenders[0]):
             result.baseline_seconds = timing.seconds * case.baseline_factor
             result.baseline_workspace = timing.workspace
     return list(results.values())

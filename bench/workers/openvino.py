@@ -4,6 +4,7 @@ The argument "pinned" makes it compute in the case's type. With "default" it may
 "nncf" it runs a whole model that its own tool has quantised.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -25,6 +26,9 @@ def route(
 ) -> Routes:
     """Without `dtype` OpenVINO chooses the precision."""
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": THREADS}
+    if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":
+        # It would choose bfloat16 by the real CPU, and then find no kernel.
+        dtype = dtype or "float32"
     if dtype:
         settings["INFERENCE_PRECISION_HINT"] = TYPES[dtype]
     compiled = core.compile_model(

@@ -51,7 +51,7 @@ Index staged_size(const Matrices& given, Index products, Index rows, Index colum
 }
 
 /// The largest tile that fits, if any does. A side is cut only if that makes a staged operand smaller.
-std::optional<Tile> tile_for(const MatmulProblem& problem) {
+std::optional<Tile> tile_for(const MatmulProblem& problem, Index least_columns) {
   const Index depth = problem.a.columns.extent();
   const Tile whole{problem.a.batch.extent(), problem.a.rows.extent(), problem.b.columns.extent()};
   const bool cuts_rows = is_interleaved(problem.a) || is_interleaved(problem.output);
@@ -65,14 +65,14 @@ std::optional<Tile> tile_for(const MatmulProblem& problem) {
                         staged_size(problem.output, tile.products, tile.rows, tile.columns);
     if (bytes <= usual_staged_bytes) return tile;
     const bool can_cut_rows = cuts_rows && tile.rows > least_rows;
-    const bool can_cut_columns = cuts_columns && tile.columns > column_unit;
+    const bool can_cut_columns = cuts_columns && tile.columns > least_columns;
     // The output is written in stretches along its closer side.
     const bool is_upright = is_interleaved(problem.output) && has_closer_rows(problem.output);
     if (can_cut_rows &&
         (!can_cut_columns || (is_upright ? tile.rows > 3 * tile.columns : 2 * tile.rows >= tile.columns))) {
       tile.rows = round_up(ceil_div(tile.rows, 2), row_unit);
     } else if (can_cut_columns) {
-      tile.columns = round_up(ceil_div(tile.columns, 2), column_unit);
+      tile.columns = round_up(ceil_div(tile.columns, 2), least_columns);
     } else if (bytes <= most_staged_bytes) {
       return tile;
     } else if (tile.products >= 2 * least_group) {
@@ -233,8 +233,14 @@ std::unique_ptr<Routine> plan_interleaved_matmul(const MatmulProblem& problem, c
                      has_plain_batch(problem.bias) && has_plain_batch(problem.scale) &&
                      problem.b.batch.extent() == problem.a.batch.extent() &&
                      problem.output.columns.extent() == problem.b.columns.extent();
-  const std::optional<Tile> tile = suits ? tile_for(problem) : std::nullopt;
-  return tile && gains(problem, *tile) ? std::make_unique<InterleavedMatmul>(problem, kernels, *tile) : nullptr;
+  const std::optional<Tile> tile = suits ? tile_for(problem, column_unit) : std::nullopt;
+  if (!tile || !gains(problem, *tile)) return nullptr;
+  // Each tile reads all the left side's rows. Where those are many, the widest panel is worth fewer products at a time.
+  const bool wants_width = is_interleaved(problem.b) && !is_interleaved(problem.a) && !is_interleaved(problem.output) &&
+                           problem.a.dtype == DType::f32 && problem.a.rows.extent() >= 128 &&
+                           kernels.f32.max_columns == widest_panel;
+  return std::make_unique<InterleavedMatmul>(problem, kernels,
+                                             wants_width ? tile_for(problem, widest_panel).value_or(*tile) : *tile);
 }
 
 }  // namespace tilewright::detail
