@@ -32,8 +32,8 @@ def test_a_permutation_passes_by_either_rule(monkeypatch):
 def test_a_case_runs_without_its_baseline(monkeypatch, tmp_path):
     monkeypatch.syspath_prepend(HERE.parents[1])
     from bench.families.matmul import PERMUTE
-    from bench.measure import QUICK, measure
+    from bench.measure import Effort, measure
 
     case = next(case for case in PERMUTE.cases() if case.baseline)
-    (result,) = measure({case: []}, SimpleNamespace(folder=tmp_path, clear=lambda: None), QUICK)
+    (result,) = measure({case: []}, SimpleNamespace(folder=tmp_path, clear=lambda: None), Effort(1, 0))
     assert (result.name, result.baseline_seconds) == (case.name, None)
