@@ -117,9 +117,7 @@ class GpuConv3d final : public GpuRoutine {
     output_ = view_of(problem.output, items_, output_extents_);
     // The tensor cores need the channels last, and cuDNN's own transposes take twice as long as ours. Its pass that
     // rounds to TF32 transposes too.
-    const bool transposes = !is_product_ && even && dtype_ != DType::f32 && has_whole_vectors(problem) &&
-                            input_.dtype == dtype_ && output_.dtype == dtype_ && !problem.input_norm &&
-                            !problem.residual;
+    const bool transposes = !is_product_ && even && dtype_ != DType::f32 && has_whole_vectors(problem);
     channels_last_ = transposes || !same_places(input_.rows, {product_of(input_extents_), 1});
     input_in_place_ =
         even && !problem.input_norm && same_places(input_, dense(dtype_, problem.inputs(), input_extents_));
@@ -160,17 +158,15 @@ class GpuConv3d final : public GpuRoutine {
                       {problem_.group_outputs, inputs * taps},
                       {taps, channels_last_ ? inputs : 1}};
     staged_weight_.columns.nest_in({inputs, channels_last_ ? 1 : taps});
-    weight_in_place_ = weight_.dtype == dtype_ && stored.group_inputs == 0 &&
-                       same_places(stored.axes[0], {problem_.outputs(), inputs * taps}) &&
-                       same_places(stored.axes[1], {inputs, channels_last_ ? 1 : taps}) &&
-                       same_places(problem_.weight_taps(), {taps, channels_last_ ? inputs : 1});
     if (stored.group_inputs == 0) {
-      weight_copy_ = copy_between({weight_.dtype, stored.axes[0], stored.axes[1], problem_.weight_taps()},
-                                  {dtype_,
-                                   {problem_.outputs(), inputs * taps},
-                                   {inputs, channels_last_ ? 1 : taps},
-                                   {taps, channels_last_ ? inputs : 1}},
-                                  problem_.outputs());
+      // Outputs, inputs and taps.
+      const View given{weight_.dtype, stored.axes[0], stored.axes[1], problem_.weight_taps()};
+      const View wanted{dtype_,
+                        {problem_.outputs(), inputs * taps},
+                        {inputs, channels_last_ ? 1 : taps},
+                        {taps, channels_last_ ? inputs : 1}};
+      weight_in_place_ = same_places(given, wanted);
+      weight_copy_ = copy_between(given, wanted, problem_.outputs());
     }
     weight_buffer_ = add_buffer(problem_.outputs() * inputs * taps * size_of(dtype_));
     if (problem_.bias) bias_buffer_ = add_buffer(problem_.outputs() * size_of(dtype_));
