@@ -115,8 +115,8 @@ class Call {
   [[nodiscard]] Argument argument(const char* name, nb::handle value) const { return {function_, name, value}; }
 
  private:
-  /// On a GPU, PyTorch's tensors get a workspace from PyTorch's cache. That is quicker than the library's own pool, and
-  /// keeps no memory from the rest of the program.
+  /// On a GPU, PyTorch's tensors get a workspace from PyTorch's cache. Unlike the library's own pool, that keeps no
+  /// memory from the rest of the program.
   [[nodiscard]] std::optional<Array> torch_workspace(const Plan& plan) const;
   Tensor hold(Array&& array);
   void remember(std::int64_t value);

@@ -42,7 +42,7 @@ struct PlainView {
   Index stride;  ///< between columns
 };
 
-/// A Conversion of such views, with no padding. It takes a quarter of the bytes to launch, and half the instructions.
+/// A Conversion of such views, with no padding. It is far smaller, and so is quicker to launch and to read.
 struct PlainConversion {
   static bool can_hold(const Conversion& c) {
     return c.padding_rows == 0 && c.padding_columns == 0 && c.from.is_plain() && c.to.is_plain() &&

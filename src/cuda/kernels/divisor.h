@@ -33,7 +33,7 @@ class Divisor {
   int shift_;
 };
 
-/// The same in a fifth of the instructions, where the product of the two numbers is below 2^31.
+/// The same in 32 bits, where the product of the two numbers is below 2^31.
 class SmallDivisor {
  public:
   struct Result {
